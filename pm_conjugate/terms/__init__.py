@@ -1,0 +1,1 @@
+"""How each distribution depends on one of its parameters. No term names a prior."""
