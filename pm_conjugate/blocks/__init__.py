@@ -1,0 +1,1 @@
+"""Blocks: unknowns that integrate out together, with the factors in which they appear."""

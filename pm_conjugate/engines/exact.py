@@ -1,0 +1,23 @@
+"""Nothing remains: the blocks' conditionals are the posterior."""
+
+import numpy as np
+
+from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
+from pm_conjugate.expr import Values
+from pm_conjugate.plan.part import Part
+
+
+class ExactFit(Fit):
+    method = "exact"
+
+    def __init__(self, part: Part) -> None:
+        self.part, self.log_evidence = part, float(part.log_density)
+
+    def nodes(self, elements: int = 1) -> Nodes:
+        return Nodes({}, np.ones(1), np.zeros(1, int))
+
+    def typical(self, rng: np.random.Generator) -> Values:
+        return {}
+
+    def sample(self, request: Request) -> Drawn:
+        return Drawn(self.part.draw_blocks({}, request.size, request.rng, request.wanted), {})

@@ -1,0 +1,107 @@
+"""Checks that every answer must pass before it is returned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from pm_conjugate.blocks.base import Block
+from pm_conjugate.engines.fit import Fit
+from pm_conjugate.errors import GuardError
+from pm_conjugate.expr import Values, evaluate
+from pm_conjugate.graph.factor import Factor
+from pm_conjugate.graph.model import Graph
+from pm_conjugate.plan.part import Part
+
+_RELATIVE, _ABSOLUTE, _ROUNDING = 1e-10, 1e-7, 64 * np.finfo(float).eps
+_HARMLESS_MASS = {"exact": 1e-11, "quadrature": 1e-7, "metropolis": 1e-9}
+
+
+def log_joint(graph: Graph, factors: Sequence[Factor], values: Values) -> tuple[float, float]:
+    """PyMC's log density of the factors at one point, and the size of its terms."""
+    pointwise = graph.log_densities(factors, {name: value[0] for name, value in values.items()})
+    return float(sum(x.sum() for x in pointwise)), float(sum(np.abs(x).sum() for x in pointwise))
+
+
+def require_equal(
+    pymcs: tuple[float, float], own: tuple[float, float], names: Sequence[str]
+) -> None:
+    """Compare two log densities, each given with the size of its terms."""
+    (theirs, size), (ours, rounding) = pymcs, own
+    if not abs(
+        theirs - ours
+    ) <= _ABSOLUTE + _RELATIVE * size + _ROUNDING * rounding or not np.isfinite(theirs):
+        raise GuardError(
+            f"Bayes' identity fails for {', '.join(list(names)[:5])}: PyMC's log density is "
+            f"{theirs:.12g}, and ours {ours:.12g}"
+        )
+
+
+def _ours(part: Part, point: Values) -> tuple[float, float]:
+    """log marginal + log conditional, and the size of its terms."""
+    pieces = [block.log_conditional(point) for block in part.blocks]
+    marginal = float(evaluate(part.log_density, point)[0])
+    return marginal + sum(value for value, _ in pieces), sum(size for _, size in pieces)
+
+
+def probe(part: Part, values: Values, rng: np.random.Generator) -> Values:
+    """`values` of the remaining unknowns, and a random point of the blocks."""
+    return values | {k: v for block in part.blocks for k, v in block.probe(values, rng).items()}
+
+
+@np.errstate(all="ignore")
+def check_identity(graph: Graph, part: Part, values: Values, rng: np.random.Generator) -> None:
+    """log joint = log marginal + log conditional."""
+    point = probe(part, values, rng)
+    theirs, ours = log_joint(graph, part.cluster.factors, point), _ours(part, point)
+    require_equal(theirs, ours, list(part.cluster.unknowns) or ["the data"])
+
+
+@np.errstate(all="ignore")
+def check_update(
+    graph: Graph, old: Part, new: Fit, batch: Sequence[Factor], rng: np.random.Generator
+) -> None:
+    """Both sides of the identity have grown by as much."""
+    point = probe(new.part, new.typical(rng), rng)
+    (after, size), (before, more) = _ours(new.part, point), _ours(old, point)
+    ours = after - before, size + more + 1e3 * (abs(after) + abs(before))
+    require_equal(log_joint(graph, batch, point), ours, [factor.name for factor in batch])
+
+
+@np.errstate(all="ignore")
+def check_conditional(graph: Graph, block: Block, values: Values, rng: np.random.Generator) -> None:
+    """The joint density and a block's conditional change alike between two random points."""
+    points = [values | block.probe(values, rng) for _ in range(2)]
+    theirs = [log_joint(graph, block.factors, point) for point in points]
+    ours = [block.log_conditional(point) for point in points]
+    changes = [(first[0] - second[0], first[1] + second[1]) for first, second in (theirs, ours)]
+    require_equal(changes[0], changes[1], block.names)
+
+
+def binding_bounds(fit: Fit) -> set[str]:
+    """The Uniform priors that were taken for flat, although their bounds cut off some mass."""
+    binding = set()
+    for block in fit.part.blocks:
+        for unknown in block.flattened:
+            values, weights, _ = fit.nodes()
+            assert unknown.prior.distribution
+            (lower, upper), params = (
+                unknown.prior.distribution.bounds,
+                block.marginal(unknown.name, values).params,
+            )
+            sd = (
+                params["sigma"]
+                if "sigma" in params
+                else np.sqrt(params["scale"].diagonal(0, -2, -1))
+            )
+            z = np.stack([lower - params["mu"], params["mu"] - upper]) / sd
+            nu = params.get("nu")
+            tails = (
+                special.ndtr(z)
+                if nu is None
+                else special.stdtr(nu.reshape(nu.shape + (1,) * (sd.ndim - nu.ndim)), z)
+            )
+            outside = tails.sum(axis=0).reshape(len(sd), -1).sum(axis=1)
+            if not np.sum(weights * outside) < _HARMLESS_MASS[fit.method]:
+                binding.add(unknown.name)
+    return binding

@@ -1,0 +1,176 @@
+"""A few more scalars remain: independence Metropolis, with all proposals evaluated in batches.
+
+The draws target the true posterior. The proposal decides only how nearly independent they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
+from pm_conjugate.engines.search import nowhere_finite, require_falling, scattered_points
+from pm_conjugate.engines.space import Space, Target
+from pm_conjugate.errors import DeclinedError
+from pm_conjugate.expr import Array, Values
+from pm_conjugate.numerics.modes import find_modes, promising
+from pm_conjugate.numerics.proposal import Proposal, pareto_k
+from pm_conjugate.plan.part import Part
+from pm_conjugate.progress import in_batches
+
+_PILOT = 400
+_ADAPTING = 1500
+_MOST_ROUNDS = 6
+_GOOD_EFFICIENCY = 0.75  # effective points for each proposed, at which adapting stops
+_LEAST_EFFICIENCY = 0.12
+_LEAST_ACCEPTANCE = 0.15
+_WORST_PARETO_K = 0.7
+_MOST_STEPS = 6  # between kept draws
+
+
+class Weighted(NamedTuple):
+    points: Array
+    log_density: Array
+    log_weights: Array
+
+    @property
+    def weights(self) -> Array:
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return np.asarray(weights / weights.sum())
+
+    @property
+    def efficiency(self) -> float:
+        if not np.isfinite(self.log_weights.max()):
+            return 0.0
+        return float(1 / np.square(self.weights).sum() / len(self.points))
+
+    def softened(self, effective: float) -> Array:
+        """Weights tempered until that many points count, so that a poor start can still be moved."""
+        for power in 0.8 ** np.arange(40):
+            weights = self._replace(log_weights=power * self.log_weights).weights
+            if 1 / np.square(weights).sum() >= effective:
+                break
+        return weights
+
+
+class MetropolisFit(Fit):
+    method = "metropolis"
+
+    def __init__(self, part: Part, rng: np.random.Generator) -> None:
+        self.part, self.space = part, Space(part.remaining)
+        self.target = Target(self.space, part.log_density)
+        moving = np.arange(self.space.size)
+        concave = part.has_one_mode
+        points = scattered_points(part.cluster, self.space, 8 if concave else 120)
+        starts = promising(
+            points, self.target(points), 1 if concave else max(2, min(8, 400 // len(moving) ** 2))
+        )
+        if not len(starts):
+            raise nowhere_finite(part)
+        modes = find_modes(self.target, starts, moving)
+        require_falling(part, self.target, modes[0], moving)
+        self.proposal = Proposal.at_modes(modes)
+        self.pilot = self._weighted(self.proposal, rng, _PILOT)
+        if self.pilot.efficiency < _GOOD_EFFICIENCY:
+            self._adapt(rng, least=len(self.proposal.components) // 2)
+        if self.pilot.efficiency < _LEAST_EFFICIENCY:
+            raise DeclinedError(
+                f"the best proposal found is too poor (efficiency {self.pilot.efficiency:.0%})"
+            )
+
+    def _weighted(
+        self, proposal: Proposal, rng: np.random.Generator, size: int, progressbar: bool = False
+    ) -> Weighted:
+        points = proposal.draw(rng, size)
+        log_density = in_batches(self.target, points, "Weighing proposals", progressbar)
+        return Weighted(points, log_density, log_density - proposal.log_density(points))
+
+    def _adapt(self, rng: np.random.Generator, least: int) -> None:
+        """Refit to all points so far, weighted as if drawn from the mixture of all proposals."""
+        proposals, rounds, history = [self.proposal], [self.pilot], []
+        size = _ADAPTING + 50 * self.space.size
+        for _ in range(_MOST_ROUNDS):
+            points, log_density, _ = map(np.concatenate, zip(*rounds))
+            if np.isfinite(log_density).sum() < 4 * self.space.size:
+                return
+            each = [
+                p.log_density(points) + np.log(len(r.points)) for p, r in zip(proposals, rounds)
+            ]
+            pooled = Weighted(points, log_density, log_density - np.logaddexp.reduce(each))
+            proposals.append(
+                Proposal.fitted(points, pooled.softened(8 * self.space.size), rng, least)
+            )
+            rounds.append(latest := self._weighted(proposals[-1], rng, size))
+            history.append(latest.efficiency)
+            # The first pilot is too small to have met the tails, so it flatters its proposal.
+            if len(history) == 1 or history[-1] > 0.8 * self.pilot.efficiency:
+                self.proposal, self.pilot = proposals[-1], latest
+            stalled = len(history) > 1 and history[-1] < 1.15 * max(history[:-1])
+            hopeless = len(history) > 2 and max(history) < _LEAST_EFFICIENCY / 3
+            if history[-1] > _GOOD_EFFICIENCY or hopeless or (stalled and history[-1] > 0.4):
+                return
+
+    def _values(self, points: Array) -> Values:
+        return self.space.constrain(self.space.clamped(points))[0]
+
+    def nodes(self, elements: int = 1) -> Nodes:
+        weights = self.pilot.weights
+        heavy = weights > 1e-15
+        return Nodes(
+            self._values(self.pilot.points[heavy]), weights[heavy], np.zeros(heavy.sum(), int)
+        )
+
+    def typical(self, rng: np.random.Generator) -> Values:
+        some = rng.choice(self.pilot.points, 8, p=self.pilot.weights)
+        return self._values(some[[np.argmin(np.abs(some).max(axis=1))]])
+
+    def sample(self, request: Request) -> Drawn:
+        rng, chains = request.rng, request.chains
+        steps = (
+            int(np.clip(np.ceil(0.75 / self.pilot.efficiency**1.5), 1, _MOST_STEPS))
+            if self.pilot.efficiency < _GOOD_EFFICIENCY
+            else 1
+        )
+        length = request.draws * steps
+        proposed = self._weighted(self.proposal, rng, chains * length, request.progressbar)
+        # Each chain starts from the pilot by importance resampling, which spares it a warm-up.
+        starts = rng.choice(len(self.pilot.points), chains, p=self.pilot.weights)
+        pool = Weighted(
+            *(np.concatenate([new, old[starts]]) for new, old in zip(proposed, self.pilot))
+        )
+        states = _walk(pool.log_weights, rng, chains, length)
+        moved = states == np.arange(chains * length)
+        self.acceptance = float(moved.mean())
+        every = np.concatenate([proposed.log_weights, self.pilot.log_weights])
+        self.pareto_k = pareto_k(every)
+        # A long tail does no harm if even its largest weight is a small multiple of the mean.
+        peak = 1 / np.exp(every - every.max()).mean()
+        if (self.pareto_k > _WORST_PARETO_K and peak > 10 * steps) or peak > 100 * steps:
+            raise DeclinedError(
+                f"the proposal's tails are too light (Pareto k {self.pareto_k:.2f})"
+            )
+        if self.acceptance < _LEAST_ACCEPTANCE and chains * length > 200:
+            raise DeclinedError(f"too few proposals were accepted ({self.acceptance:.0%})")
+        kept = states[steps - 1 :: steps]
+        points = pool.points[kept]
+        stats = {
+            "acceptance_rate": moved.reshape(-1, steps).mean(axis=1),
+            "lp": pool.log_density[kept],
+        }
+        drawn = self.part.draw_blocks(self._values(points), request.size, rng, request.wanted)
+        return Drawn(self.space.reported(points) | drawn, stats)
+
+
+def _walk(log_weights: Array, rng: np.random.Generator, chains: int, length: int) -> Array:
+    """The point that each step ends at. The chains' starting points come after the proposals."""
+    weights = log_weights.tolist()
+    thresholds = (
+        log_weights[: chains * length] + rng.standard_exponential(chains * length)
+    ).tolist()
+    states = []
+    for chain in range(chains):
+        current = chains * length + chain
+        for step in range(chain * length, (chain + 1) * length):
+            if thresholds[step] > weights[current]:
+                current = step
+            states.append(current)
+    return np.array(states, dtype=int)

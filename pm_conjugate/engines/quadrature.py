@@ -1,0 +1,177 @@
+"""At most two dependent scalars remain: integrate over them, and enumerate the discrete ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
+from pm_conjugate.engines.search import improper, nowhere_finite, require_falling, scattered_points
+from pm_conjugate.engines.space import Space, Target
+from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
+from pm_conjugate.expr import Array, Values
+from pm_conjugate.numerics.cubature import Integral, integrate
+from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
+from pm_conjugate.plan.part import Part
+
+_MOST_CASES = 4_000_000
+_NEGLIGIBLE_TAIL = 1e-9  # in the outer quarter of the values tried of an unbounded count
+_NEGLIGIBLE_WEIGHT = 1e-15
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """The sum over discrete cases alone, with the interface of an `Integral`."""
+
+    log_value: float
+    cases: Array
+    weights: Array
+    error: float = 0.0
+
+    def nodes(self) -> tuple[Array, Array]:
+        return self.cases, self.weights
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        return np.asarray(rng.choice(self.cases, size, p=self.weights))
+
+
+class QuadratureFit(Fit):
+    method = "quadrature"
+
+    def __init__(self, part: Part) -> None:
+        self.part, self.space = part, Space(part.remaining)
+        self.target = Target(self.space, part.log_density)
+        self.cliques = part.cliques
+        self._points = scattered_points(part.cluster, self.space, 40 * max(map(len, self.cliques)))
+        self.reference = self._points[0].copy()
+        if len(self.cliques) > 1:  # each is integrated with the others held at their modes
+            self.reference = self._points[np.argmax(self.target(self._points))].copy()
+            for clique in self.cliques:
+                self.reference[clique] = self._modes(clique, self._points[:, clique])[0].point
+        self.integrals = [self._integral(clique) for clique in self.cliques]
+        self.error = sum(integral.error for integral in self.integrals)
+        self.log_evidence = sum(integral.log_value for integral in self.integrals)
+        if len(self.cliques) > 1:
+            self.log_evidence -= (len(self.cliques) - 1) * self.target(self.reference[None])[0]
+
+    def _embedded(self, clique: Array, points: Array) -> Array:
+        whole = np.tile(self.reference, (len(points), 1))
+        whole[:, clique] = points
+        return whole
+
+    def _log_density(self, clique: Array) -> LogDensity:
+        return lambda points: self.target(self._embedded(clique, points))
+
+    def _modes(self, clique: Array, points: Array) -> list[Mode]:
+        log_density, reals = self._log_density(clique), clique[clique < self.space.reals]
+        heights = log_density(points)
+        if not np.isfinite(heights).any():
+            points = np.vstack([points, points]).repeat(20, axis=0)
+            spread = np.random.default_rng(0).uniform(-25, 25, (len(points), len(reals)))
+            points[:, : len(reals)] += np.sinh(
+                spread * np.linspace(0, 1, len(points))[:, None] ** 2
+            )
+            points = points[np.isfinite(log_density(points))][:200]
+            if not len(points):
+                raise nowhere_finite(self.part)
+            heights = log_density(points)
+        modes = find_modes(
+            log_density, promising(points, heights, 2 * len(clique)), np.arange(len(reals))
+        )
+        best = modes[0]._replace(point=self._embedded(clique, modes[0].point[None])[0])
+        require_falling(self.part, self.target, best, reals)
+        return modes
+
+    def _continuous(self, clique: Array, cases: Array | None = None) -> Integral:
+        points = self._points[:, clique]
+        if cases is not None:
+            points[1::2, -1] = np.random.default_rng(0).choice(cases[:, 0], len(points[1::2]))
+        modes = self._modes(clique, points)
+        reach = np.quantile(points, [0.02, 0.98], axis=0)
+        try:
+            return integrate(self._log_density(clique), modes, reach, cases)
+        except ImproperPosteriorError:
+            raise improper(self.part, self.space.owner(clique[0]).name) from None
+
+    def _enumerated(self, clique: Array, cases: Array) -> Enumeration:
+        heights = self._log_density(clique)(cases)
+        if not np.isfinite(top := heights.max()):
+            raise nowhere_finite(self.part)
+        weights = np.exp(heights - top)
+        return Enumeration(top + np.log(weights.sum()), cases, weights / weights.sum())
+
+    def _integral(self, clique: Array) -> Integral | Enumeration:
+        """Widen the range of each unbounded count until its ends hold no mass."""
+        discrete = clique[clique >= self.space.reals]
+        if not len(discrete):
+            return self._continuous(clique)
+        bounds = np.array([self.space.owner(coordinate).node.bounds for coordinate in discrete])
+        seen = np.stack(
+            [self._points[:, discrete].min(axis=0) - 8, self._points[:, discrete].max(axis=0) + 8],
+            1,
+        )
+        windows = np.where(np.isfinite(bounds), bounds, seen)
+        solve = self._enumerated if len(discrete) == len(clique) else self._continuous
+        while np.prod(widths := windows[:, 1] - windows[:, 0] + 1) <= _MOST_CASES:
+            axes = np.meshgrid(*(np.arange(lower, upper + 1) for lower, upper in windows))
+            crowded = ~np.isfinite(bounds)
+            try:
+                integral = solve(clique, np.stack(axes, axis=-1).reshape(-1, len(discrete)))
+            except DeclinedError:
+                if not crowded.any() or widths.max() > 1e5:
+                    raise
+            else:
+                points, weights = integral.nodes()
+                near_end = np.abs(points[:, -len(discrete) :, None] - windows) < widths[:, None] / 4
+                crowded &= np.tensordot(weights, near_end, 1) > _NEGLIGIBLE_TAIL
+                if not crowded.any():
+                    return integral
+            windows += crowded * widths[:, None] * [-1, 1]
+        raise DeclinedError("its discrete variables have too many likely values to enumerate")
+
+    def _values(self, points: Array) -> Values:
+        return self.space.constrain(self.space.clamped(points))[0]
+
+    @cached_property
+    def _nodes(self) -> Nodes:
+        points, weights = [], []
+        for clique, integral in zip(self.cliques, self.integrals):
+            places, masses = integral.nodes()
+            heavy = masses > _NEGLIGIBLE_WEIGHT
+            points.append(self._embedded(clique, places[heavy]))
+            weights.append(masses[heavy] / masses[heavy].sum())
+        which = np.arange(len(weights)).repeat([len(w) for w in weights])
+        return Nodes(self._values(np.vstack(points)), np.concatenate(weights), which)
+
+    def nodes(self, elements: int = 1) -> Nodes:
+        return self._nodes
+
+    def typical(self, rng: np.random.Generator) -> Values:
+        point = self.reference.copy()
+        for clique, integral in zip(self.cliques, self.integrals):
+            places, weights = integral.nodes()
+            some = rng.choice(places, 8, p=weights / weights.sum())
+            point[clique] = some[np.argmin(np.abs(some).max(axis=1))]
+        return self._values(point[None])
+
+    def sample(self, request: Request) -> Drawn:
+        points = np.empty((request.size, self.space.size))
+        for clique, integral in zip(self.cliques, self.integrals):
+            points[:, clique] = integral.draw(request.rng, request.size)
+        drawn = self.part.draw_blocks(
+            self._values(points), request.size, request.rng, request.wanted
+        )
+        return Drawn(self.space.reported(points) | drawn, {})
+
+    def marginal_integral(self, coordinate: int) -> tuple[Integral | Enumeration, int]:
+        """An integral that has this coordinate on an axis of its own, and which axis that is."""
+        which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
+        clique, integral = self.cliques[which], self.integrals[which]
+        axis = int(np.argmax(clique == coordinate))
+        if (
+            isinstance(integral, Integral)
+            and axis == 1 < len(integral.chart.root)
+            and integral.chart.root[1, 0]
+        ):
+            return self._continuous(clique[::-1]), 0
+        return integral, axis
