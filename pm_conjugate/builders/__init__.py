@@ -1,0 +1,1 @@
+"""Builders emit ordinary PyMC variables, and hold no inference."""

@@ -1,0 +1,1 @@
+"""What users get back. This is the only place where dims and coords are attached."""

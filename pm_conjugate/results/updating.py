@@ -1,0 +1,177 @@
+"""The λ update: new observations' statistics are added to the old ones'."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pm_conjugate.blocks.base import Block, Summary
+from pm_conjugate.engines.fit import Fit
+from pm_conjugate.engines.guard import binding_bounds, check_update, probe
+from pm_conjugate.engines.run import fit_by
+from pm_conjugate.errors import DeclinedError, NotConjugateError
+from pm_conjugate.expr import Array
+from pm_conjugate.graph.batch import Likelihood, as_numbers
+from pm_conjugate.graph.factor import Factor
+from pm_conjugate.results.digest import Digest, digest_of, digest_sum
+from pm_conjugate.results.solution import Solved
+
+
+class Batch(NamedTuple):
+    """All that is kept of some observations, by the name of their likelihood."""
+
+    summaries: dict[str, Summary]
+    digests: dict[str, Digest]
+
+    def merged(self, other: "Batch") -> "Batch":
+        return Batch(
+            {
+                name: summary.merged(other.summaries[name])
+                for name, summary in self.summaries.items()
+            },
+            {
+                name: digest_sum([digest, other.digests[name]])
+                for name, digest in self.digests.items()
+            },
+        )
+
+
+class Reader:
+    """Reads new data for a solved model. It is shared by every posterior updated from that one."""
+
+    def __init__(self, solved: Solved) -> None:
+        self.solved, self.graph = solved, solved.graph
+        self.rng = np.random.default_rng(0)
+        self._vetted: set[str] = set()
+
+    @cached_property
+    def likelihoods(self) -> dict[str, Likelihood]:
+        return {
+            name: Likelihood(self.graph, factor) for name, factor in self.graph.likelihoods.items()
+        }
+
+    def named(self, name: str) -> Likelihood:
+        for likelihood in self.likelihoods.values():
+            if name in likelihood.keys:
+                return likelihood
+        raise ValueError(
+            f"{name!r} is not observed. The observed variables are {', '.join(self.likelihoods)}."
+        )
+
+    def numbers(self, data: Mapping[str, Any], users: list[Likelihood]) -> dict[str, Array]:
+        """The data as arrays, once it is clear that each key has a use and changes no prior."""
+        arrays = {
+            key: self.graph.indices(key, data[key])
+            if self.graph.is_labelled(key)
+            else as_numbers(key, data[key])
+            for key in data
+        }
+        used = {key for user in users for key in user.names}
+        for key, array in arrays.items():
+            variable = self.graph.data.get(key)
+            if variable is not None and any(variable in user.fixed_by_priors for user in users):
+                if not np.array_equal(array, self.graph.translate(variable)):
+                    raise ValueError(
+                        f"{key}: it enters a prior or a Potential, so new data cannot change it."
+                    )
+            elif key not in used:
+                raise ValueError(
+                    f"{key!r} is no input of {', '.join(u.keys[0] for u in users)}. The keys are {', '.join(sorted(used))}."
+                )
+        return arrays
+
+    def given(self, data: Mapping[str, Any]) -> list[Likelihood]:
+        given = [
+            likelihood for likelihood in self.likelihoods.values() if likelihood.is_given(data)
+        ]
+        if not given:
+            wanted = " or ".join(
+                repr(likelihood.keys[0]) for likelihood in self.likelihoods.values()
+            )
+            raise ValueError(
+                f"The observations are missing: the keys {list(data)} do not include {wanted}."
+            )
+        return given
+
+    def factors(self, data: Mapping[str, Any]) -> list[Factor]:
+        given = self.given(data)
+        arrays = self.numbers(data, given)
+        factors = [likelihood.observed(arrays) for likelihood in given]
+        for likelihood in given:
+            self._vet(likelihood, arrays)
+        return factors
+
+    def _vet(self, likelihood: Likelihood, data: Mapping[str, Array]) -> None:
+        """Check, once, that a row's density does not depend on which rows come with it."""
+        name = likelihood.factor.name
+        if name in self._vetted or not (factors := likelihood.halves(data)):
+            return
+        fit = self.solved.fit_of[name]
+        point = {
+            key: value[0] for key, value in probe(fit.part, fit.typical(self.rng), self.rng).items()
+        }
+        together, *apart = self.graph.log_densities(factors, point)
+        if not np.allclose(together, np.concatenate(apart), rtol=1e-9, atol=1e-9, equal_nan=True):
+            raise ValueError(
+                f"{name}: the model mixes rows, as `x - x.mean()` does, so batches would not add up "
+                "to the whole. Do that step outside the model."
+            )
+        self._vetted.add(name)
+
+    def block_of(self, name: str) -> Block:
+        if (block := self.solved.fit_of[name].part.block_of.get(name)) is None:
+            raise DeclinedError("it has no sufficient statistics")
+        return block
+
+    def batch(self, factors: list[Factor]) -> Batch:
+        summaries = {}
+        for factor in factors:
+            try:
+                block = self.block_of(factor.name)
+                if (
+                    not factor.variables
+                    <= self.solved.fit_of[factor.name].part.cluster.unknowns.keys()
+                ):
+                    raise DeclinedError(
+                        "the new rows depend on variables that the old ones did not"
+                    )
+                with np.errstate(all="ignore"):
+                    summaries[factor.name] = block.summarise(factor)
+                summaries[factor.name].require_fixed_size()
+            except DeclinedError as refusal:
+                raise NotConjugateError(
+                    f"{factor.name} cannot be updated without its rows: {refusal}."
+                ) from None
+        return Batch(summaries, {factor.name: digest_of(factor.value) for factor in factors})
+
+    def refitted(self, fit: Fit, summaries: Mapping[str, Summary]) -> Fit:
+        try:
+            new = fit_by(fit.method, fit.part.with_summaries(summaries), self.rng)
+            if binding := binding_bounds(new):
+                raise DeclinedError(
+                    f"the Uniform bounds of {min(binding)} now cut off some of the posterior"
+                )
+        except DeclinedError as refusal:
+            raise NotConjugateError(f"The posterior cannot take these data: {refusal}.") from None
+        return new
+
+    def updated(self, old: Solved, batch: Batch, factors: list[Factor]) -> Solved:
+        """`factors` are the batch's, for the guard, or none if it has been passed."""
+        fits = {}
+        for fit in dict.fromkeys(old.fit_of[name] for name in batch.summaries):
+            own = {
+                name: summary
+                for name, summary in batch.summaries.items()
+                if name in fit.part.block_of
+            }
+            with np.errstate(all="ignore"):
+                merged = {
+                    name: fit.part.block_of[name].summaries[name].merged(new)
+                    for name, new in own.items()
+                }
+            fits[fit] = self.refitted(fit, merged)
+            if guarded := [factor for factor in factors if factor.name in own]:
+                check_update(self.graph, fit.part, fits[fit], guarded, self.rng)
+        digests = {name: digest_sum([old.digest(name), new]) for name, new in batch.digests.items()}
+        return old.with_fits([fits.get(fit, fit) for fit in old.fits], digests)
