@@ -11,6 +11,7 @@ from pm_conjugate.builders.pairs import (
     normal_inverse_wishart,
     normal_normal,
 )
+from pm_conjugate.checking import CheckReport, check
 from pm_conjugate.collapsing import collapse
 from pm_conjugate.comparison import compare
 from pm_conjugate.errors import ImproperPosteriorError, NotConjugateError
@@ -28,6 +29,7 @@ from pm_conjugate.terms.table import Term
 __version__ = VERSION
 
 __all__ = [
+    "CheckReport",
     "ConjugateStep",
     "ImproperPosteriorError",
     "InverseWishart",
@@ -39,6 +41,7 @@ __all__ = [
     "add_likelihood",
     "beta_bernoulli",
     "beta_binomial",
+    "check",
     "collapse",
     "compare",
     "dirichlet_multinomial",
