@@ -170,9 +170,11 @@ class Space:
         return values | {name: own.inside(values[name], values) for name, own in self.maps.items()}
 
 
-def prior_draws(unknowns: Sequence[Unknown], rng: np.random.Generator, size: int) -> Values:
+def prior_draws(
+    unknowns: Sequence[Unknown], rng: np.random.Generator, size: int, given: Values | None = None
+) -> Values:
     """Draws of as many of the unknowns as can be drawn. Parents must come first."""
-    values: Values = {}
+    values = dict(given or {})
     for unknown in unknowns:
         if unknown.draw is not None and values.keys() >= inputs_of(unknown.draw) - {RANDOM.name}:
             try:

@@ -32,9 +32,9 @@ def as_numbers(key: str, data: Any) -> Array:
 class Likelihood:
     """One observed variable, and the inputs that new observations of it must bring with them."""
 
-    def __init__(self, graph: Graph, factor: Factor) -> None:
+    def __init__(self, graph: Graph, factor: Factor, fixed_by_priors: set[Variable]) -> None:
+        self.fixed_by_priors = fixed_by_priors
         self.graph, self.factor, self.source = graph, factor, factor.source
-        self.roots = graph.roots()
         self.event = factor.distribution.kind.event if factor.distribution else 0
         holder = graph.model.rvs_to_values[self.source]
         self.holder = next((v for v in ancestors([holder]) if v.name in graph.data), None)
@@ -100,11 +100,6 @@ class Likelihood:
             return [v for v in suspects if arrays[v].shape[0] == 1]
         return [v for v in suspects if not self._fits_other_rows(v, suspects)]
 
-    @cached_property
-    def fixed_by_priors(self) -> set[Variable]:
-        others = [f.source for f in self.graph.factors if f.role != "likelihood"]
-        return {v for v in ancestors(others) if v.name in self.graph.data}
-
     def _resized(self, variables: Iterable[Variable], rows: Array) -> dict[Variable, Array]:
         """Some rows of each variable, as it was in the model."""
         resized = {}
@@ -131,7 +126,7 @@ class Likelihood:
         shape = np.array(value.shape[: value.ndim - self.event], dtype=int)
         observed = {f.source: f.value for f in self.graph.likelihoods.values()}
         bound = (
-            self.roots
+            self.graph.roots
             | observed
             | dict.fromkeys(self.sizes, shape)
             | dict(inputs)
@@ -187,7 +182,7 @@ class Likelihood:
             holder = self.graph.model.rvs_to_values[self.source]
             value = data[self.holder.name]
             if self.transforms_holder:
-                value = self.graph.translator(self.roots | {self.holder: value})(holder)
+                value = self.graph.translator(self.graph.roots | {self.holder: value})(holder)
         assert value is not None
         rank = self.factor.value.ndim
         value = value[None] if value.ndim == rank - 1 else value
@@ -243,13 +238,19 @@ class Likelihood:
         return factor
 
     def halves(self, data: Mapping[str, Array]) -> list[Factor] | None:
-        """Some of these rows, read together and then in two batches, or None if there are too few."""
-        rowwise = {key: data[key] for key in self.row_names if key in data}
-        lengths = {len(array) if array.ndim else 0 for array in rowwise.values()}
+        """A few old and new rows, read together and then in two batches, or None if too few."""
+        rowwise = {}
+        for key in self.row_names & data.keys():
+            old = self.graph.translate(self.graph.data.get(key, self.source))
+            new = data[key][None] if data[key].ndim < old.ndim else data[key]
+            if not self.factor.shape or new.shape[1:] != old.shape[1:]:
+                return None
+            pieces = [new] if self.was_split else [old, new]
+            rowwise[key] = np.concatenate([x[:: max(1, len(x) // 4)] for x in pieces])
+        lengths = {len(array) for array in rowwise.values()}
         if len(lengths) != 1 or (count := lengths.pop()) < 2:
             return None
-        rows = np.unique(np.linspace(0, count - 1, 8).astype(int))
-        batches = [rows, *np.array_split(rows, 2)]
+        batches = [slice(None), slice(count // 2), slice(count // 2, None)]
         return [
             self.observed({**data, **{k: v[some] for k, v in rowwise.items()}}) for some in batches
         ]

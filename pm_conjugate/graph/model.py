@@ -156,6 +156,10 @@ class Graph:
         }
         return {name: value for name, value in values.items() if value is not None}
 
+    def data_in(self, factors: Iterable[Factor]) -> set[Variable]:
+        """The `pm.Data` on which these factors depend."""
+        return {v for v in ancestors([f.source for f in factors]) if v.name in self.data}
+
     def is_labelled(self, key: str) -> bool:
         """Whether a `pm.Data` is a builder's index, whose new values are given as labels."""
         return key in self.data and hasattr(self.data[key].tag, "indexes")
@@ -166,6 +170,7 @@ class Graph:
         require(indices >= 0, given, f"{key}: each label must be one of the dim {dim!r}")
         return np.asarray(indices)
 
+    @cached_property
     def roots(self) -> dict[Variable, Value]:
         """The values from which all others follow: shared data as it was read, and the unknowns."""
         shared = {v: x for v, x in self.translate.values.items() if isinstance(v, SharedVariable)}
@@ -178,7 +183,7 @@ class Graph:
 
     def replicas(self) -> dict[str, Value]:
         """A fresh draw of each observed variable, given the unknowns and the earlier replicas."""
-        translate, replicas = self.translator(self.roots()), {}
+        translate, replicas = self.translator(self.roots), {}
         for name, factor in self.likelihoods.items():
             replicas[name] = read_draw(factor.source, translate)
             translate.values[factor.source] = Input(name, replicas[name].shape)
@@ -189,7 +194,8 @@ class Graph:
         observed = set(
             ancestors([self.model.rvs_to_values[f.source] for f in self.likelihoods.values()])
         )
-        return {name: self.translate(v) for name, v in self.data.items() if v not in observed}
+        constants = {name: v for name, v in self.data.items() if v not in observed}
+        return {name: self.translate(v).astype(v.dtype) for name, v in constants.items()}
 
     def log_densities(self, factors: Iterable[Factor], point: Mapping[str, Array]) -> list[Array]:
         """PyMC's pointwise log densities at one point, by plain evaluation of its own graph."""

@@ -10,6 +10,7 @@ from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.plan.candidates import could_be_gaussian, gaussian_obstacles
 from pm_conjugate.plan.part import Part
+from pm_conjugate.plan.structure import Cluster
 
 _FAMILIES: tuple[type[Prior], ...] = (
     priors.Beta,
@@ -48,7 +49,7 @@ def why_not(unknown: Unknown, part: Part, respected: frozenset[str]) -> str:
     families = [family for family in _FAMILIES if unknown.node.ndim >= max(family.core)]
     obstacles = {family: _obstacle(unknown, children, family) for family in families}
     own = [family for family in forms_of(unknown) if family is not priors.Normal]
-    linear = gaussian_obstacles(cluster, [unknown]).get(unknown.name)
+    linear = gaussian_obstacles(Cluster([unknown], children), [unknown]).get(unknown.name)
     if any(not obstacles[family] for family in own) or (could_be_gaussian(unknown) and not linear):
         rivals = {
             name
@@ -68,7 +69,7 @@ def why_not(unknown: Unknown, part: Part, respected: frozenset[str]) -> str:
         return f"{a(kind)} prior is not conjugate here; {a(fitting[0].__name__)} is"
     if children and not linear and not could_be_gaussian(unknown):
         return f"{a(kind)} prior is not conjugate here; a Normal is"
-    for found in obstacles.values():
+    for found in (obstacles[family] for family in own or families):
         if found and isinstance(found[1], WrongPowerError):
             return _wrong_power(unknown, found[0], found[1].power)
     if could_be_gaussian(unknown) and not own:

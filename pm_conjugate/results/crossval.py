@@ -27,7 +27,7 @@ _MOST_ON_RIM = 3e-3  # of the mass without an observation, beyond which the node
 
 
 def _given_rest(fit: Fit, factor: Factor, labels: Array, values: Values) -> Array:
-    if block := fit.part.block_of.get(factor.name):
+    if (block := fit.part.block_of.get(factor.name)) and block.unknowns:
         return block.held_out(factor, labels, values)
     return evaluate(
         SumBy.of(Broadcast.of(factor.log_density, factor.shape), labels, labels.max() + 1), values

@@ -20,13 +20,13 @@ from pm_conjugate.engines.fit import Request
 from pm_conjugate.engines.run import Attempt, fit_by, guard
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Program, Value, Values
-from pm_conjugate.graph.batch import Likelihood
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.layout import Layout, lay_out
 from pm_conjugate.results.digest import digest_of
 from pm_conjugate.results.solution import Solved
 from pm_conjugate.results.tree import VERSION
+from pm_conjugate.results.updating import likelihoods_of
 
 FORMAT = "pm_conjugate posterior"
 FORMAT_VERSION = 1
@@ -47,19 +47,16 @@ def _arguments(factor: Factor, point: Values) -> list[float]:
     )
 
 
-def _describe(graph: Graph, factor: Factor, point: Values) -> dict[str, Any]:
-    """What must be the same in any model to which the file is joined."""
-    if factor.role == "likelihood":
-        return {
-            "kind": factor.kind,
-            "numbers": _arguments(Likelihood(graph, factor).specimen(), point),
-        }
-    restricted = factor.role == "prior" and graph.unknowns[factor.name].restricted
-    bounds = list(graph.unknowns[factor.name].range or []) if restricted else []
-    return {
-        "kind": f"{'restricted ' * restricted}{factor.kind}",
-        "numbers": _arguments(factor, point) + _sums(bounds, point),
-    }
+def _describe(layout: Layout, point: Values) -> dict[str, dict[str, Any]]:
+    """Of each factor, what must be the same in any model to which the file is joined."""
+    likelihoods, described = likelihoods_of(layout), {}
+    for factor in layout.graph.factors:
+        name, kind = factor.name, factor.kind
+        numbers = _arguments(likelihoods[name].specimen() if name in likelihoods else factor, point)
+        if (unknown := layout.graph.unknowns.get(name)) and unknown.restricted:
+            kind, numbers = f"restricted {kind}", numbers + _sums(list(unknown.range or []), point)
+        described[name] = {"kind": kind, "numbers": numbers}
+    return described
 
 
 def _describe_block(block: Block, point: Values) -> dict[str, Any]:
@@ -110,7 +107,7 @@ def save(solved: Solved, path: str | os.PathLike[str]) -> None:
     text = json.dumps(
         {
             "unknowns": {name: unknown.node.shape for name, unknown in graph.unknowns.items()},
-            "factors": {factor.name: _describe(graph, factor, point) for factor in graph.factors},
+            "factors": _describe(solved.attempt.layout, point),
             "likelihoods": likelihoods,
             "respected": sorted(solved.attempt.layout.respected),
         }
@@ -156,22 +153,20 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array
     return json.loads(text), arrays
 
 
-def _require_same_model(graph: Graph, contents: Mapping[str, Any], point: Values) -> None:
+def _matching_layout(graph: Graph, contents: Mapping[str, Any], point: Values) -> Layout:
     if differing := {factor.name for factor in graph.factors} ^ contents["factors"].keys():
         raise DeclinedError(f"only one of them has {min(differing)}")
     for name, shape in contents["unknowns"].items():
         if name not in graph.unknowns or graph.unknowns[name].node.shape != tuple(shape):
             raise DeclinedError(f"{name} was a free variable of shape {tuple(shape)}")
-    for factor in graph.factors:
-        if not _agree(
-            saved := contents["factors"][factor.name], ours := _describe(graph, factor, point)
-        ):
-            was = (
-                "other parameters"
-                if saved["kind"] == ours["kind"]
-                else f"the distribution {saved['kind']}"
+    layout = lay_out(graph, frozenset(contents["respected"]))
+    for name, ours in _describe(layout, point).items():
+        if not _agree(saved := contents["factors"][name], ours):
+            same = saved["kind"] == ours["kind"]
+            raise DeclinedError(
+                f"{name} had other parameters" if same else f"{name} was a {saved['kind']}"
             )
-            raise DeclinedError(f"{factor.name} had {was}")
+    return layout
 
 
 def _joined(
@@ -205,9 +200,7 @@ def load(path: str | os.PathLike[str], model: Any) -> Solved:
     contents, arrays = _read(path)
     point = {name: arrays[f"point_{i}"][None] for i, name in enumerate(contents["unknowns"])}
     try:
-        graph = Graph(model)
-        _require_same_model(graph, contents, point)
-        return _joined(lay_out(graph, frozenset(contents["respected"])), contents, arrays, point)
+        return _joined(_matching_layout(Graph(model), contents, point), contents, arrays, point)
     except DeclinedError as difference:
         raise ValueError(
             f"The model does not match the one saved in {path}: {difference}."

@@ -14,6 +14,7 @@ from pm_conjugate.errors import DeclinedError, NotConjugateError
 from pm_conjugate.expr import Array
 from pm_conjugate.graph.batch import Likelihood, as_numbers
 from pm_conjugate.graph.factor import Factor
+from pm_conjugate.plan.layout import Layout
 from pm_conjugate.results.digest import Digest, digest_of, digest_sum
 from pm_conjugate.results.solution import Solved
 
@@ -37,6 +38,12 @@ class Batch(NamedTuple):
         )
 
 
+def likelihoods_of(layout: Layout) -> dict[str, Likelihood]:
+    factors = [f for part in layout.parts for f in part.cluster.factors if f.role != "likelihood"]
+    graph, fixed = layout.graph, layout.graph.data_in(factors)
+    return {name: Likelihood(graph, factor, fixed) for name, factor in graph.likelihoods.items()}
+
+
 class Reader:
     """Reads new data for a solved model. It is shared by every posterior updated from that one."""
 
@@ -47,9 +54,7 @@ class Reader:
 
     @cached_property
     def likelihoods(self) -> dict[str, Likelihood]:
-        return {
-            name: Likelihood(self.graph, factor) for name, factor in self.graph.likelihoods.items()
-        }
+        return likelihoods_of(self.solved.attempt.layout)
 
     def named(self, name: str) -> Likelihood:
         for likelihood in self.likelihoods.values():

@@ -186,7 +186,7 @@ def require_one_design(equation: Equation, latents: int) -> None:
             latent - offsets == latent[..., :1, :]
         )
         if (
-            ids.max() > latents
+            ids.max(initial=0) > latents
             or not np.all(aligned & (latent > 0) | unused)
             or np.ptp(coef, axis=-2).any()
         ):

@@ -1,0 +1,174 @@
+"""The Gibbs sweep, by Geweke's test and against enumeration."""
+
+import itertools
+import logging
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pm_conjugate as pmc
+from pm_conjugate.engines import gibbs
+from pm_conjugate.engines.space import prior_draws
+from pm_conjugate.families import priors
+from pm_conjugate.graph.model import Graph
+from pm_conjugate.plan.part import Part
+from pm_conjugate.plan.structure import Cluster
+from tests.oracles import assert_moments
+
+X = np.linspace(-1, 1, 6)
+
+
+def _labels(classes=2):
+    return pm.Categorical("z", pm.Dirichlet("w", np.ones(classes)), shape=6)
+
+
+def normal_mixture():
+    z = _labels(3)
+    pm.Normal("y", pm.Normal("mu", [-1, 0, 2], 1)[z], tau=pm.Gamma("tau", 3, 2, shape=3)[z])
+
+
+def sliced_scales():
+    left = pm.Uniform("left", 0, 1)
+    z = pm.Categorical("z", pt.stack([left, 1 - left]), shape=6)
+    pm.Normal("y", pm.Normal("mu", shape=2)[z], pm.Uniform("sd", 0.2, 3, shape=2)[z])
+
+
+def latent_classes():
+    pm.Bernoulli("y", pm.Beta("p", 2, 1, shape=(2, 3))[_labels()])
+
+
+def guessing():
+    z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=6)
+    pm.Binomial("y", 10, pt.switch(z, pm.Beta("p", 3, 1), 0.5))
+
+
+def regressions():
+    z = _labels()
+    pm.Normal(
+        "y", pm.Normal("a", shape=2)[z] + pm.Normal("b", shape=2)[z] * X, tau=pm.Gamma("tau", 3, 2)
+    )
+
+
+def vectors():
+    z = _labels()
+    T = pm.Wishart("T", 4, np.eye(2) / 4, shape=(2, 2, 2))
+    pm.MvNormal("y", pm.Normal("mu", shape=(2, 2))[z], tau=T[z])
+
+
+def many_categories():
+    pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=15)[_labels(15)])
+
+
+def geweke(declare):
+    """The largest z score between the prior and itself after rounds of new data and a sweep.
+
+    The data are a free variable that the sweep is not allowed to update, so that each of many
+    chains can have its own.
+    """
+    with pm.Model():
+        declare()
+        graph = Graph()
+    rng, unknowns = np.random.default_rng(0), list(graph.unknowns.values())
+    fit = gibbs.GibbsFit(Part(Cluster(unknowns[:-1], graph.factors), []))
+    for update in fit.slices:
+        update.tuning = False
+    state, fresh = (prior_draws(unknowns, rng, 4000) for _ in range(2))
+    with np.errstate(all="ignore"):
+        for _ in range(6):
+            fit.step(state, rng)
+            state |= prior_draws(unknowns[-1:], rng, 4000, state)
+        fit.step(state, rng)
+
+    def features(values):
+        flat = np.hstack([np.arctan(values[u.name].reshape(4000, -1)[:, :4]) for u in unknowns])
+        return np.hstack([flat, (flat[:, :, None] * flat[:, None]).reshape(4000, -1)])
+
+    return np.abs(stats.ttest_ind(features(state), features(fresh)).statistic).max()
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        normal_mixture,
+        sliced_scales,
+        latent_classes,
+        guessing,
+        regressions,
+        vectors,
+        many_categories,
+    ],
+)
+def test_the_sweep_leaves_the_joint_distribution_unchanged(declare):
+    assert geweke(declare) < 4.5
+
+
+def test_gewekes_test_catches_a_wrong_update(monkeypatch):
+    monkeypatch.setattr(
+        priors.Gamma,
+        "updated",
+        lambda self, s: priors.Gamma(self.alpha + 1.2 * s[0], self.beta + s[1]),
+    )
+    assert geweke(normal_mixture) > 6
+
+
+Y = np.array([0, 1, 9, 7, 3, 12])
+
+
+@pytest.fixture
+def model():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", [2, 8], 1)[_labels()], observed=Y)
+    return model
+
+
+def test_against_enumeration_of_the_labels(model):
+    labels = np.array(list(itertools.product([0, 1], repeat=6)))
+    counts, sums = (np.stack([(labels == k) @ x for k in (0, 1)], axis=1) for x in (np.ones(6), Y))
+    alpha, beta = sums + np.array([2, 8]), counts + 1
+    weights = special.softmax(
+        (special.gammaln(alpha) - alpha * np.log(beta) + special.gammaln(beta)).sum(axis=1)
+    )
+    mean, second = weights @ (alpha / beta), weights @ (alpha * (alpha + 1) / beta**2)
+    idata = pmc.sample(2000, model=model, random_seed=0)
+    assert idata.posterior.attrs["method"] == pmc.explain(model).method == "gibbs"
+    assert_moments(
+        idata.posterior["rate"], mean, np.sqrt(second - mean**2), az.ess(idata)["rate"].min().item()
+    )
+    np.testing.assert_allclose(
+        idata.posterior["z"].mean(("chain", "draw")), weights @ labels, atol=0.03
+    )
+
+
+def test_an_interrupt_returns_the_draws_so_far(model, monkeypatch):
+    step, sweeps = gibbs.GibbsFit.step, itertools.count()
+
+    def interrupted(self, state, rng):
+        if next(sweeps) == 152:  # two of them find starting points
+            raise KeyboardInterrupt
+        step(self, state, rng)
+
+    monkeypatch.setattr(gibbs.GibbsFit, "step", interrupted)
+    with model:
+        pm.Bernoulli("other", pm.Beta("p", 1, 1), observed=[1])
+        posterior = pmc.sample(tune=30, random_seed=0).posterior
+    assert posterior["z"].shape == (4, 120, 6)
+    assert posterior["p"].shape == (4, 120)
+
+
+def test_chains_that_disagree_give_a_warning(caplog):
+    with pm.Model(), caplog.at_level(logging.WARNING, "pymc"):
+        pm.Normal("y", pm.Normal("mu", 0, 10, shape=2)[_labels()], 0.1, observed=[-5] * 3 + [5] * 3)
+        pmc.sample(200, chains=2, random_seed=0, initvals=[{"mu": [-5, 5]}, {"mu": [5, -5]}])
+    assert "The rhat statistic of mu" in caplog.text
+
+
+def test_labels_that_depend_on_each_other_are_declined():
+    with pm.Model():
+        pm.Normal("y", pm.Bernoulli("z", pm.Beta("p", 1, 1), shape=6).sum(), observed=2.0)
+        plan = pmc.explain()
+    assert plan.method == "pymc"
+    assert "not conditionally independent" in plan.reasons["gibbs"]
