@@ -74,6 +74,7 @@ class Case:
         self.notes = []
         self.allowed = EXACT
         self.proper = True
+        self.kinked = False
 
     def chance(self, probability):
         return self.rng.random() < probability

@@ -188,7 +188,7 @@ def bent_mean(case):
     }
     y = case.rng.uniform(0, 2, rows)
     if miss in bends:
-        mean = mean.map(*bends[miss])
+        mean, case.kinked = mean.map(*bends[miss]), miss in ("clip", "abs")
     elif miss == "bilinear":
         mean = mean * normal(case, (), 1.0, 0.7)
     elif miss == "in the scale":

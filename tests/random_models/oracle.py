@@ -11,7 +11,7 @@ from scipy import special
 
 # By the number of continuous coordinates on the grid. The oracle's error is below half of this.
 TOLERANCE = {0: 1e-8, 1: 1e-5, 2: 1e-3, 3: 1e-2}
-_POINTS = {0: [1], 1: [257, 4097, 65537], 2: [49, 97, 193, 385], 3: [25, 37, 55, 81]}
+_POINTS = {0: [1], 1: [257, 1025, 32769], 2: [49, 97, 193, 385], 3: [25, 37, 55, 81]}
 _PILOT_POINTS = {0: 1, 1: 65, 2: 21, 3: 13}
 _REACH = 30  # beyond it a probability rounds to one
 _CUTS = np.array([-0.7, 0.7])  # where cdfs are taken, in sds from the mean
@@ -211,7 +211,8 @@ def integrate(case, finer=1):
 
     for _ in range(3 if dimension else 0):
         focus(_Grid(case, axes, _PILOT_POINTS[dimension]))
-    for count in _POINTS[dimension]:
+    # At a kink convergence is only quadratic, and two coarse grids can agree by luck.
+    for count in _POINTS[dimension][-1 if case.kinked else 0 :]:
         grid = _Grid(case, axes, (count - 1) * finer + 1)
         truth, error = _summarise(grid)
         if error < tolerance / 2:

@@ -97,6 +97,7 @@ def near_miss(case):
     likelihood, x = link(rows)
     case.allowed = SOLVED  # since a few changes, such as a scaled rate, are harmless
     if miss == "clip":
+        case.kinked = True
         x = x.map(lambda x: pt.clip(x, 0.3, 0.8), lambda x: np.clip(x, 0.3, 0.8))
     elif miss == "offset":
         x = 0.8 * x + 0.1
