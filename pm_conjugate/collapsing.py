@@ -12,7 +12,7 @@ from pm_conjugate.errors import AssumptionError, DeclinedError, NotConjugateErro
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.layout import lay_out
-from pm_conjugate.results.tree import SAMPLE_DIMS, Tree, kept_variables
+from pm_conjugate.results.tree import SAMPLE_DIMS, Tree, kept_variables, tree_of
 
 
 class Collapsed(NamedTuple):
@@ -77,6 +77,6 @@ def collapse(model: Any = None) -> Collapsed:
         groups["posterior"] = full.assign_coords(
             {dim: posterior[dim].values for dim in SAMPLE_DIMS}
         )
-        return xr.DataTree.from_dict(groups)
+        return tree_of(groups)
 
     return Collapsed(small, recover)

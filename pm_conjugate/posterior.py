@@ -20,7 +20,14 @@ from pm_conjugate.results.distributed import is_lazy, lazy_batch
 from pm_conjugate.results.labels import Labels
 from pm_conjugate.results.marginal import Marginal
 from pm_conjugate.results.solution import Described, Solved
-from pm_conjugate.results.tree import Tree, kept_variables, needed_for, require_counts, require_room
+from pm_conjugate.results.tree import (
+    Tree,
+    kept_variables,
+    needed_for,
+    require_counts,
+    require_room,
+    tree_of,
+)
 from pm_conjugate.results.updating import Reader
 
 
@@ -151,9 +158,7 @@ class Posterior:
             )
         }
         # After an update the model's own rows are not the data that the draws are conditioned on.
-        return xr.DataTree.from_dict(
-            groups if self._solved.digests else groups | tree.data_groups()
-        )
+        return tree_of(groups if self._solved.digests else groups | tree.data_groups())
 
     def plot(self, var_names: Sequence[str] | None = None, **kwargs: Any) -> Any:
         """Draw each prior and posterior together. Returns an ArviZ `PlotCollection`."""

@@ -22,7 +22,14 @@ from pm_conjugate.explanation import Plan
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.policy import METHODS, UNCOMPILED
-from pm_conjugate.results.tree import Tree, kept_variables, needed_for, require_counts, require_room
+from pm_conjugate.results.tree import (
+    Tree,
+    kept_variables,
+    needed_for,
+    require_counts,
+    require_room,
+    tree_of,
+)
 
 # A child of PyMC's logger, so that it shows, and is silenced, with PyMC's own messages.
 _log = logging.getLogger("pymc.conjugate")
@@ -239,7 +246,7 @@ class _Run:
             groups["log_likelihood"] = tree.log_likelihood(values, size)
         if self.predictive:
             groups["posterior_predictive"] = tree.posterior_predictive(values, size, self.rng)
-        return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+        return tree_of(groups)
 
     def _collapsed(self, found: Attempt, request: Request, choosy: bool) -> xr.DataTree:
         collapse = collapse_of(found.layout, choosy, self.rng)

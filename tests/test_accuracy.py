@@ -147,3 +147,10 @@ def test_positive_variables_stay_positive_and_finite():
         draws = pmc.sample(random_seed=0).posterior
     assert draws.attrs["method"] == "exact"
     assert all(np.all((draws[name] > 0) & np.isfinite(draws[name])) for name in ("t", "s"))
+
+
+def test_a_beta_of_huge_concentration_is_nearly_normal():
+    marginal = pmc.solve(pmc.beta_bernoulli([1, 0], 1e15, 3e15))["p"]
+    x = marginal.mean() + marginal.std()
+    assert marginal.cdf(x).item() == pytest.approx(float(mp.ncdf(1)), abs=1e-7)
+    assert np.exp(marginal.logpdf(x)) * marginal.std() == pytest.approx(float(mp.npdf(1)), abs=1e-7)

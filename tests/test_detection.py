@@ -297,3 +297,13 @@ def test_a_mean_of_many_terms_and_many_variables():
         post = pmc.solve()
     expected = stats.multivariate_normal.logpdf(y, cov=design @ design.T + np.eye(30))
     assert post.log_evidence == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_missing_values_that_pymc_leaves_joined():
+    with pm.Model():
+        pm.Weibull("y", 2, pm.Gamma("t", 2, 1) ** -0.5, observed=[1.0, np.nan, 2.0])
+        assert params_of(pmc.solve()["t"]) == {"alpha": 4, "beta": 6}
+    with pm.Model():
+        pm.MvNormal("y", pm.Normal("m", shape=2), np.eye(2), observed=[[np.nan, 1.0], [0, 2]])
+        assert pmc.explain().method == "pymc"

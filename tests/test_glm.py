@@ -235,3 +235,15 @@ def test_a_poor_proposal_is_not_trusted(handed_over, caplog):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         pmc.glm([0, 1, 2], np.ones((3, 1)), **options)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_uncentred_predictors_in_any_units_and_large_responses(family):
+    rng = np.random.default_rng(4)
+    z = rng.normal(size=(500, 8))
+    y = FAMILIES[family][0](np.exp(7 + z @ rng.normal(0, 0.4, 8))).rvs(random_state=rng)
+    X = np.column_stack([np.ones(500), (z + [0, 200] * 4) * 10.0 ** np.arange(-3, 5)])
+    expected = sm.GLM(y, X, FAMILIES[family][1](sm.families.links.Log())).fit(tol=1e-13)
+    model = pmc.glm(y, X, family, "log", prior="flat")
+    assert np.abs((pmc.mle(model)["beta"] - expected.params) / expected.bse).max() < 1e-4
+    assert pmc.explain(model).method == "metropolis"

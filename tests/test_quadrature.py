@@ -310,3 +310,31 @@ def test_what_bambi_emits():
     assert centred.method == "quadrature"
     shifted = centred["Intercept"].mean() - centred["x"].mean() * table.x.mean()
     assert plain["Intercept"].mean().item() == pytest.approx(shifted.item(), abs=1e-3)
+
+
+def test_moments_under_heavy_tails():
+    with pm.Model():
+        pm.Normal("y", 0, pm.HalfCauchy("s", 1), observed=[1.0, 2.0])
+        pm.Potential("p", 0 * pm.Pareto("k", 1.5, 1) * pm.Beta("m", 2, 2))
+        post = pmc.solve()
+    _, mean, sd = line_integral(
+        lambda s: -np.log1p(s**2) - 2 * np.log(s) - 2.5 / s**2, [0, 9, 1e3, 1e5, 1e7]
+    )
+    assert [post["s"].mean().item(), post["s"].std().item()] == pytest.approx([mean, sd], abs=1e-5)
+    assert [post["k"].mean().item(), post["k"].std().item()] == pytest.approx([3, np.inf], abs=1e-3)
+
+
+@pytest.mark.parametrize("y", [[1.0, 1.0], [0.1] * 4])
+def test_data_that_do_not_vary_leave_the_noise_improper(y):
+    with (
+        pm.Model(),
+        pytest.raises(pmc.ImproperPosteriorError, match="s: the posterior is improper"),
+    ):
+        pm.Normal("y", pm.Normal("m"), pm.HalfNormal("s"), observed=y)
+        pmc.sample()
+
+
+def test_a_variable_with_point_masses_is_declined():
+    with pm.Model(), pytest.raises(pmc.NotConjugateError, match="neither continuous nor discrete"):
+        pm.Normal("y", pm.Censored("a", pm.Normal.dist(), 0, None), observed=[0.1])
+        pmc.solve()

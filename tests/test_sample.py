@@ -243,7 +243,10 @@ def test_bad_input_names_the_variable_and_the_cause(message, build):
         ),
         (lambda: pm.Bernoulli("y", pm.Uniform("t", 0.1, 0.9), observed=[1]), "a Beta is"),
         (lambda: pm.Normal("y", pm.Laplace("t", 0, 1), observed=[1]), "a Normal is"),
-        (lambda: pm.Normal("y", 0, pm.Exponential("t", 1), observed=[1]), "a Gamma on tau is"),
+        (
+            lambda: pm.Normal("y", 0, pm.Exponential("t", 1), observed=[1]),
+            "a Gamma on the precision (tau=) is",
+        ),
         (
             lambda: pm.Normal("y", pt.exp(pm.Normal("t")), observed=[1]),
             "the mean of y is not linear in it",

@@ -19,12 +19,15 @@ from pm_conjugate.progress import in_batches
 
 _PILOT = 400
 _ADAPTING = 1500
-_MOST_ROUNDS = 6
-_GOOD_EFFICIENCY = 0.75  # effective points for each proposed, at which adapting stops
+_MOST_ROUNDS = 12
+_REMEMBERED = 3
+_SEARCH_BUDGET = 3e6  # nanoseconds for a Newton step from all starts
+_GOOD_EFFICIENCY = 0.7  # effective points for each proposed, at which adapting stops
 _LEAST_EFFICIENCY = 0.12
 _LEAST_ACCEPTANCE = 0.15
 _WORST_PARETO_K = 0.7
-_MOST_STEPS = 6  # between kept draws
+_MOST_STEPS = 10  # between kept draws
+_MOST_STAY = 15  # kept draws at one point
 
 
 class Weighted(NamedTuple):
@@ -42,6 +45,11 @@ class Weighted(NamedTuple):
         if not np.isfinite(self.log_weights.max()):
             return 0.0
         return float(1 / np.square(self.weights).sum() / len(self.points))
+
+    @property
+    def peak(self) -> float:
+        """The largest weight over the mean one."""
+        return float(self.weights.max() * len(self.points))
 
     def softened(self, effective: float) -> Array:
         """Weights tempered until that many points count, so that a poor start can still be moved."""
@@ -61,17 +69,18 @@ class MetropolisFit(Fit):
         moving = np.arange(self.space.size)
         concave = part.has_one_mode
         points = scattered_points(part.cluster, self.space, 8 if concave else 120)
-        starts = promising(
-            points, self.target(points), 1 if concave else max(2, min(8, 400 // len(moving) ** 2))
-        )
+        self.cost = self.target.program.work + sum(block.cost for block in part.blocks)
+        affordable = int(np.clip(_SEARCH_BUDGET / (len(moving) ** 2 * self.cost), 2, 8))
+        starts = promising(points, self.target(points), 1 if concave else affordable)
         if not len(starts):
             raise nowhere_finite(part)
         modes = find_modes(self.target, starts, moving)
         require_falling(part, self.target, modes[0], moving)
         self.proposal = Proposal.at_modes(modes)
         self.pilot = self._weighted(self.proposal, rng, _PILOT)
-        if self.pilot.efficiency < _GOOD_EFFICIENCY:
-            self._adapt(rng, least=len(self.proposal.components) // 2)
+        # A scale's long tail escapes so small a pilot, and only a concave density surely has none.
+        if self.pilot.efficiency < _GOOD_EFFICIENCY or not concave:
+            self._adapt(rng, least=min(len(modes), 4))
         if self.pilot.efficiency < _LEAST_EFFICIENCY:
             raise DeclinedError(
                 f"the best proposal found is too poor (efficiency {self.pilot.efficiency:.0%})"
@@ -85,10 +94,11 @@ class MetropolisFit(Fit):
         return Weighted(points, log_density, log_density - proposal.log_density(points))
 
     def _adapt(self, rng: np.random.Generator, least: int) -> None:
-        """Refit to all points so far, weighted as if drawn from the mixture of all proposals."""
+        """Refit to the last rounds' points, weighted as if drawn from the mixture of their proposals."""
         proposals, rounds, history = [self.proposal], [self.pilot], []
         size = _ADAPTING + 50 * self.space.size
         for _ in range(_MOST_ROUNDS):
+            proposals, rounds = proposals[-_REMEMBERED:], rounds[-_REMEMBERED:]
             points, log_density, _ = map(np.concatenate, zip(*rounds))
             if np.isfinite(log_density).sum() < 4 * self.space.size:
                 return
@@ -97,15 +107,15 @@ class MetropolisFit(Fit):
             ]
             pooled = Weighted(points, log_density, log_density - np.logaddexp.reduce(each))
             proposals.append(
-                Proposal.fitted(points, pooled.softened(8 * self.space.size), rng, least)
+                Proposal.fitted(points, pooled.softened(12 * self.space.size), rng, least)
             )
             rounds.append(latest := self._weighted(proposals[-1], rng, size))
             history.append(latest.efficiency)
             # The first pilot is too small to have met the tails, so it flatters its proposal.
             if len(history) == 1 or history[-1] > 0.8 * self.pilot.efficiency:
                 self.proposal, self.pilot = proposals[-1], latest
-            stalled = len(history) > 1 and history[-1] < 1.15 * max(history[:-1])
-            hopeless = len(history) > 2 and max(history) < _LEAST_EFFICIENCY / 3
+            stalled = len(history) > 1 and history[-1] < 1.1 * max(history[:-1])
+            hopeless = len(history) > 4 and max(history) < _LEAST_EFFICIENCY / 4
             if history[-1] > _GOOD_EFFICIENCY or hopeless or (stalled and history[-1] > 0.4):
                 return
 
@@ -125,13 +135,16 @@ class MetropolisFit(Fit):
 
     def sample(self, request: Request) -> Drawn:
         rng, chains = request.rng, request.chains
-        steps = (
-            int(np.clip(np.ceil(0.75 / self.pilot.efficiency**1.5), 1, _MOST_STEPS))
-            if self.pilot.efficiency < _GOOD_EFFICIENCY
-            else 1
-        )
+        efficiency = self.pilot.efficiency
+        steps = int(min(np.ceil(0.6 / efficiency**1.5), _MOST_STEPS))
+        proposed = self._weighted(self.proposal, rng, request.size * steps, request.progressbar)
+        # A chain stays about `peak` steps at its heaviest point, so more steps dilute that.
+        peak = max(proposed.peak, self.pilot.peak)
+        if (more := int(min(np.ceil(2 * peak / _MOST_STAY), _MOST_STEPS)) - steps) > 0:
+            extra = self._weighted(self.proposal, rng, request.size * more, request.progressbar)
+            order = rng.permutation(request.size * (steps := steps + more))
+            proposed = Weighted(*(np.concatenate(both)[order] for both in zip(proposed, extra)))
         length = request.draws * steps
-        proposed = self._weighted(self.proposal, rng, chains * length, request.progressbar)
         # Each chain starts from the pilot by importance resampling, which spares it a warm-up.
         starts = rng.choice(len(self.pilot.points), chains, p=self.pilot.weights)
         pool = Weighted(
@@ -139,17 +152,13 @@ class MetropolisFit(Fit):
         )
         states = _walk(pool.log_weights, rng, chains, length)
         moved = states == np.arange(chains * length)
-        self.acceptance = float(moved.mean())
-        every = np.concatenate([proposed.log_weights, self.pilot.log_weights])
-        self.pareto_k = pareto_k(every)
+        if (acceptance := moved.mean()) < _LEAST_ACCEPTANCE and len(moved) > 200:
+            raise DeclinedError(f"too few proposals were accepted ({acceptance:.0%})")
+        every = Weighted(*map(np.concatenate, zip(proposed, self.pilot)))
         # A long tail does no harm if even its largest weight is a small multiple of the mean.
-        peak = 1 / np.exp(every - every.max()).mean()
-        if (self.pareto_k > _WORST_PARETO_K and peak > 10 * steps) or peak > 100 * steps:
-            raise DeclinedError(
-                f"the proposal's tails are too light (Pareto k {self.pareto_k:.2f})"
-            )
-        if self.acceptance < _LEAST_ACCEPTANCE and chains * length > 200:
-            raise DeclinedError(f"too few proposals were accepted ({self.acceptance:.0%})")
+        k, stay = pareto_k(every.log_weights), every.peak / steps
+        if stay > _MOST_STAY * (2 if k > _WORST_PARETO_K else 5):
+            raise DeclinedError(f"the proposal's tails are too light (Pareto k {k:.2f})")
         kept = states[steps - 1 :: steps]
         points = pool.points[kept]
         stats = {

@@ -1,5 +1,6 @@
 """At most two dependent scalars remain: integrate over them, and enumerate the discrete ones."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.engines.search import improper, nowhere_finite, require_falling, scattered_points
 from pm_conjugate.engines.space import Space, Target
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
-from pm_conjugate.expr import Array, Values
+from pm_conjugate.expr import Array, Value, Values
 from pm_conjugate.numerics.cubature import Integral, integrate
 from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
 from pm_conjugate.plan.part import Part
@@ -91,7 +92,7 @@ class QuadratureFit(Fit):
         try:
             return integrate(self._log_density(clique), modes, reach, cases)
         except ImproperPosteriorError:
-            raise improper(self.part, self.space.owner(clique[0]).name) from None
+            raise improper(self.space.owner(clique[0]).name) from None
 
     def _enumerated(self, clique: Array, cases: Array) -> Enumeration:
         heights = self._log_density(clique)(cases)
@@ -162,6 +163,24 @@ class QuadratureFit(Fit):
             self._values(points), request.size, request.rng, request.wanted
         )
         return Drawn(self.space.reported(points) | drawn, {})
+
+    def expectation(self, coordinate: int, log_function: Value) -> float:
+        """E[exp(log_function)] of one clique, by an integral of its own, which follows its tails."""
+        which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
+        tilted = copy.copy(self)
+        tilted.target = Target(self.space, self.part.log_density + log_function)
+        try:
+            found = tilted._integral(self.cliques[which])
+        except ImproperPosteriorError:
+            return np.inf
+        return float(np.exp(found.log_value - self.integrals[which].log_value))
+
+    def log_density_of(self, coordinate: int, u: Array) -> Array | None:
+        """The normalised log density of a coordinate that is a clique by itself."""
+        for clique, integral in zip(self.cliques, self.integrals):
+            if list(clique) == [coordinate]:
+                return np.asarray(self._log_density(clique)(u[:, None]) - integral.log_value)
+        return None
 
     def marginal_integral(self, coordinate: int) -> tuple[Integral | Enumeration, int]:
         """An integral that has this coordinate on an axis of its own, and which axis that is."""

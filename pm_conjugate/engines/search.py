@@ -2,12 +2,16 @@
 
 import numpy as np
 
+from pm_conjugate.blocks.gaussian import GaussianBlock
+from pm_conjugate.engines.guard import probe
 from pm_conjugate.engines.space import Space, Target, prior_draws
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics.modes import Mode
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster, with_ancestors
+
+_EXTREME = 15.0  # a logarithm or a logit so far out that it may be running away
 
 
 def scattered_points(cluster: Cluster, space: Space, count: int) -> Array:
@@ -35,41 +39,45 @@ def nowhere_finite(part: Part) -> DeclinedError:
     return DeclinedError(f"no value of {names} that was tried gives the data a positive density")
 
 
-def improper(part: Part, name: str) -> Exception:
-    if part.improper or any(factor.role == "potential" for factor in part.loose):
-        return ImproperPosteriorError(
-            f"{name}: the posterior is improper, since its density does not fall off fast enough "
-            "to have a finite integral. Give the flat variables proper priors."
-        )
-    return DeclinedError(f"the tails of {name} are too heavy to integrate")
+def improper(name: str) -> ImproperPosteriorError:
+    return ImproperPosteriorError(
+        f"{name}: the posterior is improper, since its density does not fall off fast enough to "
+        "have a finite integral. Give flat variables proper priors, and check that the data vary."
+    )
 
 
 def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> None:
     """Raise unless the density falls off along each of the moving coordinates."""
-    space, tests = target.space, []
-    for coordinate, side in ((c, s) for c in moving for s in (-1, 1)):
-        if np.isfinite(space.least[coordinate]):
-            tests.append((coordinate, [side * 1e7]))
-        elif space.owner(coordinate).prior.kind == "Flat":
-            # A flat log scale overflows near 700, which would pass for the end of its support.
-            tests += [(coordinate, [side * 1e60]), (coordinate, [side * 160, side * 1e4])]
-    if not tests or not (part.improper or any(factor.role == "potential" for factor in part.loose)):
-        return
-    for coordinate, places in tests:
+    space = target.space
+    unnormalised = part.improper or any(factor.role == "potential" for factor in part.loose)
+
+    def at(coordinate: int, *places: float) -> Array:
         points = np.tile(mode.point, (len(places), 1))
         points[:, coordinate] = places
-        height, *beyond = target(points)
-        overflows = not beyond or (beyond[0] == -np.inf and abs(mode.point[coordinate]) < 1e3)
-        if (
-            height > mode.log_density - 10
-            and overflows
-            and (not beyond or _is_level(target, points[0], coordinate))
-        ):
-            raise improper(part, space.owner(coordinate).name)
+        return target(points) - mode.log_density
+
+    for coordinate in moving:
+        unknown, bounded = space.owner(coordinate), np.isfinite(space.least[coordinate])
+        extreme = bounded and abs(mode.point[coordinate]) > _EXTREME
+        level = extreme and _is_rounding_noise(part, space, mode)
+        if bounded and (unnormalised or extreme):
+            level |= at(coordinate, -1e13, 1e13).max() > -10
+        elif unknown.prior.kind == "Flat":
+            for side in (-1, 1):
+                # A flat log scale overflows near 700, which would pass for the end of its support.
+                inner, outer, beyond, far = at(coordinate, *side * np.array([80, 160, 1e4, 1e60]))
+                level |= far > -10 or (beyond == -np.inf and outer > max(-10, inner - 1e-6))
+        if level:
+            raise improper(unknown.name)
 
 
-def _is_level(target: Target, point: Array, coordinate: int) -> bool:
-    points = np.tile(point, (2, 1))
-    points[1, coordinate] *= 0.5
-    outer, inner = target(points)
-    return bool(outer > inner - 1e-6)
+def _is_rounding_noise(part: Part, space: Space, mode: Mode) -> bool:
+    """Whether only rounding error keeps a scale from zero, as when the data are fitted exactly."""
+    values = space.constrain(space.clamped(mode.point[None]))[0]
+    with np.errstate(all="ignore"):
+        point = probe(part, values, np.random.default_rng(0))
+        return any(
+            block.log_conditional(point)[1] > 1e15
+            for block in part.blocks
+            if isinstance(block, GaussianBlock)
+        )

@@ -23,7 +23,10 @@ _SMALL_TABLE = 64
 
 
 def known(*values: Value) -> bool:
-    return not any(isinstance(value, Node) for value in values)
+    for value in values:  # noqa: SIM110, since this is called more than anything else
+        if isinstance(value, Node):
+            return False
+    return True
 
 
 def _operator(function: np.ufunc, reflected: bool = False) -> Callable[[Node, Value], Value]:

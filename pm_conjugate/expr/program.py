@@ -96,7 +96,7 @@ class Program:
 
     def __call__(self, values: Mapping[str, Array]) -> list[Array]:
         """Evaluate. A result that depends on no batched input has a batch of one."""
-        batch = max([1, *(len(values[name]) for _, name in self._inputs)])
+        batch = max([len(values[name]) for _, name in self._inputs], default=1)
         with np.errstate(all="ignore"):
             if batch <= self._chunk:
                 return self.run(values)

@@ -131,28 +131,29 @@ def _length(op: Shape_i, node: Apply, x: Value) -> Value:
     return np.array(x.shape[op.i])
 
 
-@apply_op.register
-def _elemwise(op: elemwise.Elemwise, node: Apply, *args: Value) -> Value:
-    scalar_op, output = op.scalar_op, node.outputs[0].type.dtype
-    kinds = [variable.type.dtype for variable in node.inputs]
-    match scalar_op:
-        case ps.Identity():
-            return args[0]
-        case ps.Second():
-            return Broadcast.of(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
-        case ps.Cast():
-            return _cast(args[0], kinds[0], output)
-        case ps.Switch():
-            return _switch(*args)
-    if scalar_op.nout != 1:
-        return _by_default(op, node, *args)
-    if output != "bool":
-        # NumPy's reciprocal of an integer is 0, and its sum of booleans is a boolean.
-        args = tuple(_cast(arg, kind, output) for arg, kind in zip(args, kinds))
-    function = function_of(scalar_op)
-    if getattr(function, "nin", None) == 2:  # sums and products take any number of arguments
-        return functools.reduce(function, args)
-    return elementwise(function, *args)
+def rule_for(node: Apply) -> Callable[..., Value | list[Value]]:
+    """`apply_op` for this node, with whatever can be decided from the node alone decided."""
+    op = node.op
+    if not isinstance(op, elemwise.Elemwise) or op.scalar_op.nout != 1:
+        return functools.partial(apply_op.dispatch(type(op)), op, node)
+    output, kinds = node.outputs[0].type.dtype, [variable.type.dtype for variable in node.inputs]
+    match type(op.scalar_op):
+        case ps.Identity:
+            return lambda x: x
+        case ps.Second:
+            return lambda like, x: Broadcast.of(x, np.broadcast_shapes(like.shape, x.shape))
+        case ps.Cast:
+            return lambda x: _cast(x, kinds[0], output)
+        case ps.Switch:
+            return _switch
+    function = function_of(op.scalar_op)
+    apply = function if isinstance(function, np.ufunc) else functools.partial(elementwise, function)
+    if getattr(function, "nin", None) == 2 != len(kinds):  # a sum or product of any number
+        apply = lambda *args: functools.reduce(function, args)  # noqa: E731
+    if output == "bool" or all(kind == output for kind in kinds):
+        return apply
+    # NumPy's reciprocal of an integer is 0, and its sum of booleans is a boolean.
+    return lambda *args: apply(*[_cast(arg, kind, output) for arg, kind in zip(args, kinds)])
 
 
 def _cast(x: Value, old: str, new: str) -> Value:
@@ -164,7 +165,9 @@ def _cast(x: Value, old: str, new: str) -> Value:
 
 
 def _switch(condition: Value, yes: Value, no: Value) -> Value:
-    if known(condition):  # most such switches in a log density guard a support that the data obey
+    if known(condition) and not known(
+        yes, no
+    ):  # most such switches in a log density guard a support that the data obey
         for dropped, kept, chosen in ((yes, no, condition), (no, yes, np.logical_not(condition))):
             if known(dropped) and not known(kept) and not chosen.any():
                 return Broadcast.of(kept, np.broadcast_shapes(condition.shape, yes.shape, no.shape))

@@ -1,20 +1,21 @@
 """From PyTensor variables to values, by walking the graph. Nothing is compiled."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile import SharedVariable
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
-from pytensor.tensor.random.op import RandomVariable
 
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Function, Input, Value, known
-from pm_conjugate.graph.rules import apply_op, widened
+from pm_conjugate.families import priors
+from pm_conjugate.graph.rules import rule_for, widened
 
 # Random draws are functions of this unknown, whose value repeats one generator for a batch.
 RANDOM = Input("<random>", ())
@@ -56,23 +57,12 @@ class Translator:
 
     def outputs_of(self, node: Apply) -> Sequence[Value]:
         """Apply one node to its inputs, even if its outputs are bound."""
-        op, args = (
-            node.op,
-            [self(v) if v not in self.values else self.values[v] for v in node.inputs],
-        )
+        args = [self.values[v] if v in self.values else self(v) for v in node.inputs]
         if is_labelled(node):
             return [self(output) for output in self.lowered(node)]
-        if isinstance(op, RandomVariable):
-            return [None, _draw(node, *args[1:])]
-        if isinstance(op, OpFromGraph):
-            inner = Translator(dict(zip(op.inner_inputs, args)))
-            return [inner(output) for output in op.inner_outputs]
         if (precision := _precision_in(node)) is not None and not known(*args):
             return [self(precision) ** -0.5]
-        result = apply_op(op, node, *args)
-        if isinstance(result, list):
-            return result
-        return [np.asarray(result) if isinstance(result, np.generic) else result]
+        return _as_list(_step_for(node)(*args))
 
     def lowered(self, node: Apply) -> list[Variable]:
         """The outputs of a `pymc.dims` node, as plain tensors that this translator can read."""
@@ -96,9 +86,55 @@ class Translator:
         return results
 
 
+class Routine:
+    """A graph that is to be applied many times, laid out once."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.constants: dict[Variable, Value] = {}
+        self.steps = []
+        fixed, varying = Translator({}), set(inputs)
+        for node in toposort(outputs, blockers=inputs):
+            if not varying.isdisjoint(node.inputs):
+                self.constants |= {v: fixed(v) for v in node.inputs if v not in varying}
+                self.steps.append((_step_for(node), node.inputs, node.outputs))
+                varying.update(node.outputs)
+        self.constants |= {v: fixed(v) for v in outputs if v not in varying}
+
+    @np.errstate(all="ignore")
+    def __call__(self, *args: Value) -> list[Value]:
+        values = self.constants | dict(zip(self.inputs, args))
+        for step, inputs, outputs in self.steps:
+            result = step(*[values[variable] for variable in inputs])
+            if len(outputs) == 1 and type(result) is not list:
+                values[outputs[0]] = result
+            else:
+                values.update(zip(outputs, result))
+        return [_as_list(values[output])[0] for output in self.outputs]
+
+
+def _step_for(node: Apply) -> Callable[..., Value | list[Value]]:
+    if _is_a(type(node.op), "RandomVariable"):
+        return lambda _, *args: [None, _draw(node, *args)]
+    if _is_a(type(node.op), "OpFromGraph"):
+        return Routine(node.op.inner_inputs, node.op.inner_outputs)
+    return rule_for(node)
+
+
+def _as_list(result: Value | list[Value]) -> list[Value]:
+    if isinstance(result, list):
+        return result
+    return [np.asarray(result) if isinstance(result, np.generic) else result]
+
+
+@functools.cache
+def _is_a(kind: type, name: str) -> bool:
+    return any(base.__name__ == name for base in kind.__mro__)
+
+
 def is_labelled(node: Apply) -> bool:
     # By name, since importing `pytensor.xtensor` is slow, and most models do not need it.
-    return any(kind.__name__ == "XOp" for kind in type(node.op).__mro__)
+    return _is_a(type(node.op), "XOp")
 
 
 def _root_value(variable: Variable) -> Any:
@@ -119,7 +155,7 @@ def scalar_op_of(variable: Variable) -> Any:
 
 def _precision_in(node: Apply) -> Variable | None:
     """PyMC spells `tau=t` as `abs(t) ** -0.5 * sign(t)`, which is `t ** -0.5` wherever valid."""
-    if not isinstance(getattr(node.op, "scalar_op", None), ps.Mul):
+    if type(getattr(node.op, "scalar_op", None)) is not ps.Mul:
         return None
     if [type(scalar_op_of(v)) for v in node.inputs] != [ps.Pow, ps.Sign]:
         return None
@@ -129,6 +165,22 @@ def _precision_in(node: Apply) -> Variable | None:
     while exponent.owner and type(exponent.owner.op).__name__ == "DimShuffle":
         exponent = exponent.owner.inputs[0]
     return precision if isinstance(exponent, Constant) and np.all(exponent.data == -0.5) else None
+
+
+def _categories(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
+    return (p.cumsum(axis=-1)[..., :-1] < rng.random((*size, 1))).sum(axis=-1)
+
+
+def _shares(rng: np.random.Generator, a: Array, size: tuple[int, ...]) -> Array:
+    return priors.Dirichlet(np.broadcast_to(a, (len(a), *size[1:], a.shape[-1]))).draw(rng, size[0])
+
+
+# PyTensor's own draws of these loop in Python.
+_BATCHED_DRAWS: dict[str, Callable[..., Array]] = {
+    "CategoricalRV": _categories,
+    "DirichletRV": _shares,
+    "MultinomialRV": np.random.Generator.multinomial,
+}
 
 
 def _draw(node: Apply, size: Value, *params: Value) -> Value:
@@ -144,6 +196,7 @@ def _draw(node: Apply, size: Value, *params: Value) -> Value:
             value.reshape(len(value), *[1] * (len(batch) - len(own)), *value.shape[1:])
             for value, own in zip(values, batches)
         ]
-        return widened(op.rng_fn(generators[0], *padded, (len(generators), *batch)))
+        function = _BATCHED_DRAWS.get(type(op).__name__, op.rng_fn)
+        return widened(function(generators[0], *padded, (len(generators), *batch)))
 
     return Function.of(draw, [RANDOM, *params], batch + event)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.abstract import MeasurableOp, _logprob
 from pytensor.graph import Apply, Constant, Variable
@@ -16,21 +17,36 @@ from pytensor.tensor.type_other import NoneConst
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Broadcast, Input, Value, known
 from pm_conjugate.graph.distributions import ADDED_KINDS, COMPOUND_KINDS, KINDS, Distribution, Kind
-from pm_conjugate.graph.translate import Translator, is_labelled, scalar_op_of
+from pm_conjugate.graph.translate import Routine, Translator, is_labelled, scalar_op_of
 
 _OURS_OR_PYMCS = ("pytensor.", "pymc.", "pm_conjugate.")
 
 # PyMC takes milliseconds to build a log density, so each is built once, on placeholders.
-_TEMPLATES: dict[Any, tuple[list[Variable], Variable]] = {}
+_TEMPLATES: dict[Any, Routine] = {}
 
 
 def plain(rv: Variable, translate: Translator) -> Variable:
     """The tensor random variable behind `rv`, which may come from `pymc.dims`."""
     if rv.owner and is_labelled(rv.owner):
         rv = translate.lowered(rv.owner)[rv.index]
+    if rv.owner and type(rv.owner.op).__name__ == "PartialObservedRV":
+        rv = _part_of(rv)
     if not _is_random(rv):
         raise DeclinedError("a transformation of a random variable is used as one")
     return rv
+
+
+def _part_of(rv: Variable) -> Variable:
+    """The observed or the missing elements, which PyMC leaves joined for some distributions."""
+    whole, missing = rv.owner.inputs[:2]
+    kind = _kind_of(whole.owner.op, KINDS)
+    if kind is None or kind.event:
+        raise DeclinedError(f"{rv.name} is part of a variable that only PyMC can split")
+    chosen = missing if rv.index else ~missing
+    params = (
+        pt.broadcast_to(p, missing.shape)[chosen] for p in whole.owner.op.dist_params(whole.owner)
+    )
+    return whole.owner.op.rv_op(*params)
 
 
 def _is_random(variable: Variable) -> bool:
@@ -125,10 +141,7 @@ def read_log_density(rv: Variable, value: Value, translate: Translator) -> Value
     node = rv.owner
     if _kind_of(node.op, KINDS):
         params = list(node.op.dist_params(node))
-        placeholders, log_density = _template(node, rv, value.ndim, params)
-        pointwise = Translator(dict(zip(placeholders, [value, *map(translate, params)])))(
-            log_density
-        )
+        (pointwise,) = _template(node, rv, value.ndim, params)(value, *map(translate, params))
         return Broadcast.of(
             pointwise, np.broadcast_shapes(pointwise.shape, read_size(rv, translate))
         )
@@ -141,9 +154,7 @@ def read_log_density(rv: Variable, value: Value, translate: Translator) -> Value
     return translate(log_density)
 
 
-def _template(
-    node: Apply, rv: Variable, rank: int, params: list[Variable]
-) -> tuple[list[Variable], Variable]:
+def _template(node: Apply, rv: Variable, rank: int, params: list[Variable]) -> Routine:
     types = (
         (rv.type.dtype, (False,) * rank),
         *((v.type.dtype, v.type.broadcastable) for v in params),
@@ -151,7 +162,9 @@ def _template(
     key = (type(node.op), types)
     if key not in _TEMPLATES:
         value, *blanks = (TensorType(t, [1 if b else None for b in axes])() for t, axes in types)
-        _TEMPLATES[key] = [value, *blanks], _logprob(node.op, (value,), None, NoneConst, *blanks)
+        _TEMPLATES[key] = Routine(
+            [value, *blanks], [_logprob(node.op, (value,), None, NoneConst, *blanks)]
+        )
     return _TEMPLATES[key]
 
 

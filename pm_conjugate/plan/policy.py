@@ -16,6 +16,7 @@ MOST_QUADRATURE_SCALARS = 2
 MOST_CLIQUES = 400
 MOST_METROPOLIS_SCALARS = {"plain": 8, "with blocks": 20, "generalised linear": 64}
 MOST_SLICED_SCALARS = 16
+_WITH_ATOMS = ("Censored", "DiracDelta", "Hurdle")  # point masses among real numbers
 
 # Rough times, in nanoseconds, with which to compare a method and `pm.sample`.
 _EVALUATIONS = 8_000  # that quadrature or Metropolis needs
@@ -26,6 +27,9 @@ _PYTHON_GRADIENT = 4e5
 
 def require_possible(part: Part, method: str) -> None:
     """Raise DeclinedError if `method` cannot take the part, whatever that might cost."""
+    for unknown in part.remaining:
+        if not unknown.discrete and unknown.prior.kind in _WITH_ATOMS:
+            raise DeclinedError(f"{unknown.name} is neither continuous nor discrete")
     discrete = [unknown.name for unknown in part.remaining if unknown.discrete]
     if method == "exact" and part.remaining:
         raise DeclinedError(

@@ -106,6 +106,10 @@ def _obstacle(
 def _wrong_power(unknown: Unknown, child: Factor, power: float) -> str:
     prior = a(unknown.prior.kind)
     if "sigma" in child.params and power == 1:
-        fix = "one on tau is" if unknown.prior.kind == "Gamma" else "a Gamma on tau is"
+        fix = (
+            "one on tau is"
+            if unknown.prior.kind == "Gamma"
+            else "a Gamma on the precision (tau=) is"
+        )
         return f"{prior} on sigma is not conjugate; {fix}, as is an InverseGamma on the variance"
     return f"it enters {child.name} to the power {power:g}, to which {prior} prior is not conjugate"

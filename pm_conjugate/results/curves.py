@@ -141,10 +141,30 @@ def _categorical(p: Array) -> Curve:
     )
 
 
+def _beta(alpha: Array, beta: Array) -> Curve:
+    """SciPy's fails at huge concentrations, where one term of Edgeworth's series is exact."""
+    curve, huge = _scipy("beta", alpha, beta), np.minimum(alpha, beta) > 1e10
+    if not huge.any():
+        return curve
+    mean, sd = curve.mean(), np.sqrt(curve.var())
+    bend = (beta - alpha) / (alpha + beta) * np.sqrt(1 / alpha + 1 / beta) / 3
+
+    def cdf(x: Array) -> Array:
+        z = ((x - mean) / sd).clip(-50, 50)
+        return np.where(huge, special.ndtr(z - bend * (z * z - 1)), curve.cdf(x))
+
+    def ppf(q: Array) -> Array:
+        z = special.ndtri(q)
+        return np.where(huge & np.isfinite(z), mean + sd * (z + bend * (z * z - 1)), curve.ppf(q))
+
+    def logpdf(x: Array) -> Array:
+        return np.where((x > 0) & (x < 1), priors.Beta(alpha, beta).logpdf(x), curve.logpdf(x))
+
+    return curve._replace(cdf=cdf, ppf=ppf, logpdf=logpdf)
+
+
 def _dirichlet(a: Array) -> Curve:
-    return _scipy("beta", a, a.sum(axis=-1, keepdims=True) - a)._replace(
-        joint=priors.Dirichlet(a).logpdf
-    )
+    return _beta(a, a.sum(axis=-1, keepdims=True) - a)._replace(joint=priors.Dirichlet(a).logpdf)
 
 
 def _counted(elements: Curve, n: Array, joint: Function) -> Curve:
@@ -249,7 +269,7 @@ CURVES: dict[str, Callable[..., Curve]] = {
     "MvStudentT": _elliptical,
     "Wishart": lambda nu, V: _matrix(nu, V, inverse=False),
     "InverseWishart": lambda nu, V: _matrix(nu, V, inverse=True),
-    "Beta": lambda alpha, beta: _scipy("beta", alpha, beta),
+    "Beta": _beta,
     "Gamma": lambda alpha, beta: _scipy("gamma", alpha, scale=1 / beta),
     "InverseGamma": lambda alpha, beta: _scipy("invgamma", alpha, scale=beta),
     "Exponential": lambda lam: _scipy("expon", scale=1 / lam),

@@ -1,5 +1,6 @@
 """Marginals without a named law: of the unknowns that quadrature integrates over, or from draws."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -22,16 +23,33 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
     values = nodes.values[name]
     weights = weights_for(nodes, [values])
     mean = functools.cache(lambda: expectation(values, weights))
-    moments = mean, lambda: expectation(np.square(values - mean()), weights)
     if unknown.discrete:
-        return Curve(*moments, *_discrete(values, weights), discrete=True)
+        return Curve(
+            mean,
+            lambda: expectation(np.square(values - mean()), weights),
+            *_discrete(values, weights),
+            discrete=True,
+        )
 
     space, own = fit.space, fit.space.maps[name]
     coordinates = range(space.size)[space.columns[name]]
-    integrals = functools.cache(lambda: [fit.marginal_integral(c) for c in coordinates])
+    integrals = [fit.marginal_integral(coordinate) for coordinate in coordinates]
+
+    @functools.cache
+    def moments() -> Array:
+        columns = zip(
+            *(
+                np.broadcast_to(x, values.shape).reshape(len(values), -1).T
+                for x in (values, weights)
+            )
+        )
+        found = [
+            _moments(fit, unknown, i, coordinates[i], *column) for i, column in enumerate(columns)
+        ]
+        return np.transpose(found).reshape(2, *values.shape[1:])
 
     def in_coordinates(u: Array, which: int) -> Array:
-        pairs = zip(integrals(), u.T)
+        pairs = zip(integrals, u.T)
         return np.stack(
             [
                 i.marginal(axis, column)[which]
@@ -52,7 +70,12 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
 
     def logpdf(x: Array) -> Array:
         u = own.forward(x, {})
-        density = np.log(in_coordinates(np.nan_to_num(u), 0)) - own.log_slopes(u, {})[1]  # type: ignore[union-attr]
+        finite = np.nan_to_num(u, posinf=0, neginf=0)
+        # Where no other coordinate is to be integrated out, the density itself beats its interpolant.
+        direct = [fit.log_density_of(c, column) for c, column in zip(coordinates, finite.T)]
+        interpolate = any(column is None for column in direct)
+        density = np.log(in_coordinates(finite, 0)) if interpolate else np.transpose(direct)
+        density -= own.log_slopes(finite, {})[1]  # type: ignore[union-attr]
         return np.where(np.isfinite(u), density, -np.inf).reshape(x.shape)
 
     def ppf(q: Array) -> Array:
@@ -61,7 +84,7 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
         level = np.where(np.isfinite(lower) | np.isinf(upper), q, 1 - q).reshape(len(q), -1)
         charts = [
             (i.chart.centre[axis], i.chart.root[axis, axis])
-            for i, axis in integrals()
+            for i, axis in integrals
             if isinstance(i, Integral)
         ]
         centre, spread = np.transpose(charts)
@@ -74,7 +97,33 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
         )
         return own.backward(u, {})[0]
 
-    return Curve(*moments, cdf, ppf, logpdf)
+    return Curve(lambda: moments()[0], lambda: moments()[1], cdf, ppf, logpdf)
+
+
+def _moments(
+    fit: QuadratureFit, unknown: Unknown, element: int, coordinate: int, x: Array, weights: Array
+) -> tuple[float, float]:
+    """From the nodes, unless the tails matter so much that the moments need integrals of their own."""
+    mean = weights @ x
+    squares, order = weights * (x - mean) ** 2, np.argsort(-np.abs(x - mean))
+    var, outermost = squares.sum(), order[weights[order].cumsum() < 1e-5]
+    assert unknown.range
+    ends = [np.broadcast_to(end, unknown.node.shape).flat[element] for end in unknown.range]
+    if np.isfinite(ends).all() or squares[outermost].sum() < 1e-3 * var:
+        return mean, var
+    node, ranked = unknown.node.reshape(-1)[element], np.argsort(x)
+    low, centre, high = x[ranked][np.searchsorted(weights[ranked].cumsum(), [0.25, 0.5, 0.75])]
+    floor = (high - low) / 2  # which keeps the logarithms smooth
+    with contextlib.suppress(DeclinedError):
+        if finite := [end for end in ends if np.isfinite(end)]:
+            distance = fit.expectation(coordinate, np.log(np.abs(node - finite[0])))
+            mean = finite[0] + (distance if finite[0] == ends[0] else -distance)
+        elif fit.expectation(coordinate, np.log((node - centre) ** 2 + floor**2) / 2) == np.inf:
+            mean = np.nan
+        if not np.isfinite(mean):
+            return mean, np.inf
+        var = fit.expectation(coordinate, np.log((node - mean) ** 2 + floor**2)) - floor**2
+    return mean, var
 
 
 def _discrete(values: Array, weights: Array) -> tuple:  # type: ignore[type-arg]

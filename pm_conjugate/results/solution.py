@@ -37,6 +37,8 @@ class Described(NamedTuple):
 
 def described(law: Law, nodes: Nodes) -> Described:
     varies = any(len(param) > 1 for param in law.params.values())
+    if varies and law.family.endswith("Wishart"):
+        raise DeclinedError("each entry would be an integral within an integral")
     named = not varies and law.except_where is None
     return Described(
         f"Mixture of {law.family}" if varies else law.family,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pm_conjugate.expr import Array, Program, Value, Values, inputs_of, known
+from pm_conjugate.expr import Array, Input, Program, Value, Values, inputs_of, known
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.graph.translate import randomness
 from pm_conjugate.results.labels import Labels
@@ -60,10 +60,24 @@ def require_room(sizes: Mapping[str, int], count: int) -> None:
 
 def evaluated(values: Mapping[str, Value], draws: Values, size: int) -> Values:
     """Each value at each draw."""
-    results = Program(list(values.values()))(draws)
-    return {
-        name: x if len(x) == size else x.repeat(size, axis=0) for name, x in zip(values, results)
+    drawn = {
+        name: draws[name] for name, v in values.items() if isinstance(v, Input) and v.name == name
     }
+    computed = [name for name in values if name not in drawn]
+    found = drawn | dict(zip(computed, Program([values[name] for name in computed])(draws)))
+    # A copy where a Deterministic is a view of other draws, so that each array is the user's own.
+    return {
+        name: found[name]
+        if name in drawn or len(found[name]) == size and found[name].base is None
+        else np.array(np.broadcast_to(found[name], (size, *found[name].shape[1:])), order="C")
+        for name in values
+    }
+
+
+def tree_of(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    root = xr.DataTree()
+    root.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    return root
 
 
 class Tree:

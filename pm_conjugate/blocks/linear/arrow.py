@@ -11,8 +11,10 @@ from scipy import linalg, sparse
 
 from pm_conjugate.blocks.linear.reduction import triangular_root
 from pm_conjugate.expr import Array, distinct_rows
+from pm_conjugate.expr.linalg import batched_cholesky, diagonal
 
 _NARROW = 6  # columns up to which Gram-Schmidt across the batch beats LAPACK on each member
+_LEAST_PIVOT = 1e-4  # relative to its column, which leaves a Cholesky factor eleven digits
 
 
 class Design(NamedTuple):
@@ -215,18 +217,28 @@ def _root(rows: Array) -> Array:
                 rows[:, j + 1 :] -= rows[:, j, None] * (
                     root[j, j + 1 :] / np.where(length, length, 1)
                 )
-    elif len(rows) and (batch == 1 or width > 48):
-        for member in range(batch):
-            root[: len(rows), :, member] = triangular_root(rows[..., member])
+    elif len(rows) and batch == 1:
+        root[: len(rows), :, 0] = triangular_root(rows[..., 0])
     elif len(rows):
-        root[: len(rows)] = np.linalg.qr(rows.transpose(2, 0, 1), mode="r").transpose(1, 2, 0)
+        root = _roots_of_stack(np.ascontiguousarray(rows.transpose(2, 0, 1))).transpose(1, 2, 0)
     return root
+
+
+def _roots_of_stack(stack: Array) -> Array:
+    """By Cholesky, which is several times quicker, wherever it loses few digits. Elsewhere by QR."""
+    gram = stack.mT @ stack
+    roots = batched_cholesky(gram).mT
+    lossy = ~np.all(np.square(diagonal(roots)) > _LEAST_PIVOT * diagonal(gram), axis=1)
+    if lossy.any():
+        roots[lossy] = 0
+        roots[lossy, : stack.shape[1]] = np.linalg.qr(stack[lossy], mode="r")
+    return np.asarray(roots)
 
 
 def back_substitute(root: Array, right: Array, transposed: bool = False) -> Array:
     """Solve `root @ x = right`, or with the transpose. `right` is shaped (border, ..., batch)."""
     size = len(root)
-    if size and (root.shape[2] == 1 or size > 48) and np.all(root[range(size), range(size)] != 0):
+    if size and (root.shape[2] == 1 or size > 100) and np.all(root[range(size), range(size)] != 0):
         members = [right] if root.shape[2] == 1 else np.moveaxis(right[..., None], -2, 0)
         solved = [
             linalg.solve_triangular(

@@ -238,10 +238,8 @@ class LinearBlock(Block):
         )
         reach = np.append(sizes[self.coordinates.owner], np.ones(self.targets))
         terms = np.abs(value * coefficients[combination]) * reach[column]
-        residuals = np.sqrt(self.rows.counts.sum()) + np.linalg.norm(
-            terms[column >= self.system.size]
-        )
-        return float(np.linalg.norm(terms) * residuals)
+        residuals = np.linalg.norm(terms[column >= self.system.size])
+        return float(np.linalg.norm(terms) * (10 + residuals / np.sqrt(1 + self.rows.counts.sum())))
 
     def projections(self, equation: Equation, atoms: Atoms, values: Values) -> Iterator[Projection]:
         """The conditional distribution of an equation's rows, for a slice of `values` at a time."""
