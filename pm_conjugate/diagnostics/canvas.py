@@ -34,9 +34,11 @@ class Canvas:
         self.draw: Any = import_module(f"arviz_plots.backend.{self._backend}")
         columns = min(count, kwargs.pop("col_wrap", None) or columns)
         size = max(columns * inches[0], 4.5), -(-count // columns) * inches[1] + 0.4
-        figure: dict[str, Any] = {"figsize": size}
+        figure = dict(kwargs.pop("figure_kwargs", None) or {})
         if self._backend == "matplotlib":
-            figure["layout"] = "constrained"
+            figure = {"figsize": size, "layout": "constrained"} | figure
+        elif "figsize" not in figure:
+            figure |= {"figsize": [round(100 * side) for side in size], "figsize_units": "dots"}
         coords: dict[str, Any] = {"panel": np.arange(count), "curve": list(key) or [""]}
         data = xr.DataArray(np.zeros((count, len(coords["curve"]))), coords, list(coords))
         self._key = key
@@ -45,7 +47,7 @@ class Canvas:
             cols=["panel"],
             col_wrap=columns,
             backend=self._backend,
-            figure_kwargs=figure | (kwargs.pop("figure_kwargs", None) or {}),
+            figure_kwargs=figure,
             aes={"color": ["curve"]},
             color=list(key.values()) or ["C0"],
             **kwargs,

@@ -105,7 +105,7 @@ def _worst_elements(rows: pd.DataFrame, most: int) -> list[int]:
     order = np.lexsort((-own["z"].abs(), own["p_value"]))
     worst = own.iloc[order].drop_duplicates("first")
     # The mirrored entries of a symmetric matrix would give the same panel twice.
-    mirrored = worst.duplicated(["sampled", "exact", "ess"]) & (worst["z"] != 0)
+    mirrored = worst[["z", "ess"]].round(4).duplicated() & (worst["z"] != 0)
     return sorted(worst["first"][~mirrored].head(most))
 
 
@@ -114,7 +114,8 @@ def _worst_pairs(rows: pd.DataFrame, most: int) -> list[tuple[int, int]]:
     pairs = rows[rows["second"] >= 0]
     strength = pairs["exact"].abs()
     order = np.lexsort((-strength.where(strength < 1 - 1e-9, -1), pairs["p_value"]))
-    pairs = pairs.iloc[order].drop_duplicates(["sampled", "exact"]).head(most)
+    pairs = pairs.iloc[order]
+    pairs = pairs[~pairs[["sampled", "exact"]].round(9).duplicated()].head(most)
     return list(zip(pairs["first"], pairs["second"]))
 
 
