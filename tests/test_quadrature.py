@@ -65,6 +65,10 @@ ON_A_PLANE = {
         lambda x, y: pt.switch((x > 0.3) & (y < -0.2), 0, -np.inf),
         stats.norm.logsf(0.3) + stats.norm.logcdf(-0.2),
     ),
+    "slanted wall": (
+        lambda x, y: pt.switch(x + y < 0.4, 0, -np.inf),
+        stats.norm.logcdf(0.4, 0, 2**0.5),
+    ),
     "slanted jump": (
         lambda x, y: pt.switch(x > y + 0.1, 0, -0.5),
         np.log(np.exp(-0.5) + (1 - np.exp(-0.5)) * stats.norm.sf(0.1, 0, 2**0.5)),
@@ -338,3 +342,15 @@ def test_a_variable_with_point_masses_is_declined():
     with pm.Model(), pytest.raises(pmc.NotConjugateError, match="neither continuous nor discrete"):
         pm.Normal("y", pm.Censored("a", pm.Normal.dist(), 0, None), observed=[0.1])
         pmc.solve()
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(24, 8), (4000, 1000)])
+def test_fewer_nodes_give_the_same_answers(rows, groups, monkeypatch):
+    model, found = _intercepts(*_panel(1, rows, groups), groups, centred=True), []
+    for limit in (0, np.inf):
+        monkeypatch.setattr("pm_conjugate.engines.quadrature._MOST_NODE_VALUES", limit)
+        post = pmc.solve(model)
+        found.append([post["a"].mean(), post["a"].std(), post["a"].cdf(1.2), post.loo().elpd_i])
+    for few, every in zip(*found):
+        np.testing.assert_allclose(few, every, atol=1e-4)
+        assert not np.array_equal(few, every) or rows < 100

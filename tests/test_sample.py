@@ -299,3 +299,40 @@ assert "numba" not in sys.modules
     assert not [
         path for path in tmp_path.rglob("*") if path.suffix in (".so", ".nbc", ".cpp", ".c")
     ]
+
+
+DRAWS = {
+    "Bernoulli": ((0.3,), stats.bernoulli(0.3)),
+    "BetaBinomial": ((2, 3, 7), stats.betabinom(7, 2, 3)),
+    "Cauchy": ((1, 2), stats.cauchy(1, 2)),
+    "DiscreteUniform": ((-2, 5), stats.randint(-2, 6)),
+    "HalfCauchy": ((2,), stats.halfcauchy(0, 2)),
+    "HalfNormal": ((2,), stats.halfnorm(0, 2)),
+    "HalfStudentT": ((1, 2), stats.halfcauchy(0, 2)),
+    "InverseGamma": ((3, 2), stats.invgamma(3, scale=2)),
+    "NegativeBinomial": ((6, 2), stats.nbinom(2, 0.25)),
+    "Pareto": ((3, 2), stats.pareto(3, scale=2)),
+    "Gumbel": ((1, 2), stats.gumbel_r(1, 2)),
+}
+
+
+@pytest.mark.parametrize(
+    ("declare", "exact"),
+    [
+        *(
+            (lambda n=name, a=args: getattr(pm, n)("x", *a), exact)
+            for name, (args, exact) in DRAWS.items()
+        ),
+        (lambda: pm.StudentT("x", 3, mu=1, sigma=2), stats.t(3, 1, 2)),
+        (lambda: pm.TruncatedNormal("x", 1, 2, lower=101), stats.truncnorm(50, np.inf, 1, 2)),
+        (lambda: pm.TruncatedNormal("x", 1, 2, lower=-1, upper=2), stats.truncnorm(-1, 0.5, 1, 2)),
+    ],
+)
+def test_a_variable_without_data_follows_its_prior(declare, exact):
+    with pm.Model():
+        declare()
+        posterior = pmc.sample(5000, random_seed=0).posterior
+    points = exact.ppf([0.1, 0.5, 0.9])
+    assert posterior.attrs["method"] == "exact"
+    below = (posterior["x"].values[..., None] <= points).mean(axis=(0, 1))
+    np.testing.assert_allclose(below, exact.cdf(points), atol=0.015)

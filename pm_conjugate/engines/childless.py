@@ -4,7 +4,7 @@ import numpy as np
 
 from pm_conjugate.errors import AssumptionError
 from pm_conjugate.expr import Program, Values
-from pm_conjugate.graph.translate import randomness
+from pm_conjugate.graph.draws import randomness
 from pm_conjugate.plan.layout import Layout
 
 

@@ -28,7 +28,7 @@ class Collapse:
             if part.remaining:
                 space = Space(part.remaining)
                 points = scattered_points(part.cluster, space, 8)
-                heights = Target(space, part.log_density)(points)
+                heights = Target.of(part, space)(points)
                 if not np.isfinite(heights.max()):
                     raise nowhere_finite(part)
                 values = space.constrain(points[[np.argmax(heights)]])[0]

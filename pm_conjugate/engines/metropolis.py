@@ -65,12 +65,11 @@ class MetropolisFit(Fit):
 
     def __init__(self, part: Part, rng: np.random.Generator) -> None:
         self.part, self.space = part, Space(part.remaining)
-        self.target = Target(self.space, part.log_density)
+        self.target = Target.of(part, self.space)
         moving = np.arange(self.space.size)
         concave = part.has_one_mode
         points = scattered_points(part.cluster, self.space, 8 if concave else 120)
-        self.cost = self.target.program.work + sum(block.cost for block in part.blocks)
-        affordable = int(np.clip(_SEARCH_BUDGET / (len(moving) ** 2 * self.cost), 2, 8))
+        affordable = int(np.clip(_SEARCH_BUDGET / (len(moving) ** 2 * self.target.cost), 2, 8))
         starts = promising(points, self.target(points), 1 if concave else affordable)
         if not len(starts):
             raise nowhere_finite(part)

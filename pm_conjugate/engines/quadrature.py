@@ -13,11 +13,15 @@ from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Value, Values
 from pm_conjugate.numerics.cubature import Integral, integrate
 from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
+from pm_conjugate.numerics.thinning import thinned
 from pm_conjugate.plan.part import Part
 
 _MOST_CASES = 4_000_000
 _NEGLIGIBLE_TAIL = 1e-9  # in the outer quarter of the values tried of an unbounded count
 _NEGLIGIBLE_WEIGHT = 1e-15
+_MOST_NODE_VALUES = 300_000  # nodes times elements, beyond which fewer nodes are worth finding
+_DEGREES = {1: (30, 12), 2: (15, 7)}  # of those nodes' exactness, over a wide and a narrow range
+_BUDGET = 3e9  # nanoseconds, after which a sampler is likely to be quicker
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class QuadratureFit(Fit):
 
     def __init__(self, part: Part) -> None:
         self.part, self.space = part, Space(part.remaining)
-        self.target = Target(self.space, part.log_density)
+        self.target = Target.of(part, self.space)
         self.cliques = part.cliques
         self._points = scattered_points(part.cluster, self.space, 40 * max(map(len, self.cliques)))
         self.reference = self._points[0].copy()
@@ -89,8 +93,11 @@ class QuadratureFit(Fit):
             points[1::2, -1] = np.random.default_rng(0).choice(cases[:, 0], len(points[1::2]))
         modes = self._modes(clique, points)
         reach = np.quantile(points, [0.02, 0.98], axis=0)
+        most_points = int(np.clip(_BUDGET / self.target.cost, 1e5, 6e6)) + 200 * (
+            0 if cases is None else len(cases)
+        )
         try:
-            return integrate(self._log_density(clique), modes, reach, cases)
+            return integrate(self._log_density(clique), modes, reach, cases, most_points)
         except ImproperPosteriorError:
             raise improper(self.space.owner(clique[0]).name) from None
 
@@ -133,19 +140,36 @@ class QuadratureFit(Fit):
     def _values(self, points: Array) -> Values:
         return self.space.constrain(self.space.clamped(points))[0]
 
-    @cached_property
-    def _nodes(self) -> Nodes:
+    def _gathered(self, thin: bool) -> Nodes:
         points, weights = [], []
         for clique, integral in zip(self.cliques, self.integrals):
             places, masses = integral.nodes()
             heavy = masses > _NEGLIGIBLE_WEIGHT
-            points.append(self._embedded(clique, places[heavy]))
-            weights.append(masses[heavy] / masses[heavy].sum())
+            places, masses = places[heavy], masses[heavy] / masses[heavy].sum()
+            if thin and isinstance(integral, Integral) and np.all(clique < self.space.reals):
+                # Over a narrow range of a logarithm or a logit, everything is nearly a polynomial.
+                spread = np.sqrt(masses @ np.square(places - masses @ places))
+                narrow = np.isfinite(self.space.least[clique]).all() and spread.max() < 0.05
+                kept, masses = thinned(
+                    integral.chart.to_t(places), masses, _DEGREES[len(clique)][int(narrow)]
+                )
+                places = places[kept]
+            points.append(self._embedded(clique, places))
+            weights.append(masses)
         which = np.arange(len(weights)).repeat([len(w) for w in weights])
         return Nodes(self._values(np.vstack(points)), np.concatenate(weights), which)
 
+    @cached_property
+    def _all_nodes(self) -> Nodes:
+        return self._gathered(thin=False)
+
+    @cached_property
+    def _few_nodes(self) -> Nodes:
+        return self._gathered(thin=True)
+
     def nodes(self, elements: int = 1) -> Nodes:
-        return self._nodes
+        many = elements > 1 and elements * len(self._all_nodes.weights) > _MOST_NODE_VALUES
+        return self._few_nodes if many else self._all_nodes
 
     def typical(self, rng: np.random.Generator) -> Values:
         point = self.reference.copy()
@@ -168,7 +192,7 @@ class QuadratureFit(Fit):
         """E[exp(log_function)] of one clique, by an integral of its own, which follows its tails."""
         which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
         tilted = copy.copy(self)
-        tilted.target = Target(self.space, self.part.log_density + log_function)
+        tilted.target = Target.of(self.part, self.space, log_function)
         try:
             found = tilted._integral(self.cliques[which])
         except ImproperPosteriorError:

@@ -25,7 +25,7 @@ from pm_conjugate.plan import policy
 from pm_conjugate.plan.layout import Layout, lay_out
 from pm_conjugate.plan.part import Part
 
-_GUARD_POINTS = 2
+_ROWS_FOR_ONE_POINT = 10**6  # beyond which the guard tests one random point, and not two
 _TRIAL_DRAWS = 2000
 
 
@@ -93,7 +93,8 @@ def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
         return
     if binding := binding_bounds(fit):
         raise AssumptionError(binding)
-    for _ in range(_GUARD_POINTS):
+    rows = sum(np.size(factor.value) for factor in fit.part.cluster.factors)
+    for _ in range(2 if rows < _ROWS_FOR_ONE_POINT else 1):
         check_identity(graph, fit.part, fit.typical(rng), rng)
 
 

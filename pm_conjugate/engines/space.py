@@ -7,9 +7,10 @@ from scipy import special
 
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Broadcast, Program, Value, Values, inputs_of, known
+from pm_conjugate.graph.draws import RANDOM, randomness
 from pm_conjugate.graph.model import Unknown
-from pm_conjugate.graph.translate import RANDOM, randomness
 from pm_conjugate.numerics.special import TINY
+from pm_conjugate.plan.part import Part
 
 _LOG_RANGE = 150.0  # a scale of exp(±150) can be squared twice without overflow
 _RESOLUTION = 1e-11  # the nearest, relative to a bound, that keeps five digits of the distance
@@ -192,8 +193,14 @@ class Target:
     prior such as Gamma(0.01, 0.01) keeps mass there.
     """
 
-    def __init__(self, space: Space, log_density: Value) -> None:
+    def __init__(self, space: Space, log_density: Value, cost: float = 0.0) -> None:
         self.space, self.program = space, Program([log_density])
+        self.cost = 100 + self.program.work + cost  # of one point, roughly in nanoseconds
+
+    @staticmethod
+    def of(part: Part, space: Space, tilt: Value = None) -> "Target":
+        log_density = part.log_density if tilt is None else part.log_density + tilt
+        return Target(space, log_density, sum(block.cost for block in part.blocks))
 
     def _within(self, points: Array) -> Array:
         values, log_jacobian = self.space.constrain(points)

@@ -10,7 +10,8 @@ from pytensor.graph import Variable
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Broadcast, Value, add_all, inputs_of, total
 from pm_conjugate.graph.distributions import Distribution
-from pm_conjugate.graph.translate import RANDOM, Translator
+from pm_conjugate.graph.draws import RANDOM
+from pm_conjugate.graph.translate import Translator
 from pm_conjugate.graph.variables import plain, read_log_density
 
 

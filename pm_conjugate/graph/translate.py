@@ -13,16 +13,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, Function, Input, Value, known
-from pm_conjugate.families import priors
+from pm_conjugate.expr import Value, known
+from pm_conjugate.graph.draws import draw_of
 from pm_conjugate.graph.rules import rule_for, widened
-
-# Random draws are functions of this unknown, whose value repeats one generator for a batch.
-RANDOM = Input("<random>", ())
-
-
-def randomness(rng: np.random.Generator, size: int) -> dict[str, Array]:
-    return {RANDOM.name: np.broadcast_to(np.array(rng, dtype=object), size)}
 
 
 class Translator:
@@ -92,30 +85,36 @@ class Routine:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = inputs, outputs
         self.constants: dict[Variable, Value] = {}
-        self.steps = []
+        self.steps: list[tuple[Callable[..., Any], Any, Any, list[Variable]]] = []
         fixed, varying = Translator({}), set(inputs)
         for node in toposort(outputs, blockers=inputs):
             if not varying.isdisjoint(node.inputs):
                 self.constants |= {v: fixed(v) for v in node.inputs if v not in varying}
-                self.steps.append((_step_for(node), node.inputs, node.outputs))
+                self.steps.append((_step_for(node), node.inputs, node.outputs, []))
                 varying.update(node.outputs)
         self.constants |= {v: fixed(v) for v in outputs if v not in varying}
+        needed = set(outputs)
+        for _, reads, _, finished in reversed(self.steps):  # so that long arrays are freed early
+            finished += set(reads) - needed
+            needed.update(reads)
 
     @np.errstate(all="ignore")
     def __call__(self, *args: Value) -> list[Value]:
         values = self.constants | dict(zip(self.inputs, args))
-        for step, inputs, outputs in self.steps:
+        for step, inputs, outputs, finished in self.steps:
             result = step(*[values[variable] for variable in inputs])
             if len(outputs) == 1 and type(result) is not list:
                 values[outputs[0]] = result
             else:
                 values.update(zip(outputs, result))
+            for variable in finished:
+                del values[variable]
         return [_as_list(values[output])[0] for output in self.outputs]
 
 
 def _step_for(node: Apply) -> Callable[..., Value | list[Value]]:
     if _is_a(type(node.op), "RandomVariable"):
-        return lambda _, *args: [None, _draw(node, *args)]
+        return lambda _, *args: [None, draw_of(node, *args)]
     if _is_a(type(node.op), "OpFromGraph"):
         return Routine(node.op.inner_inputs, node.op.inner_outputs)
     return rule_for(node)
@@ -165,38 +164,3 @@ def _precision_in(node: Apply) -> Variable | None:
     while exponent.owner and type(exponent.owner.op).__name__ == "DimShuffle":
         exponent = exponent.owner.inputs[0]
     return precision if isinstance(exponent, Constant) and np.all(exponent.data == -0.5) else None
-
-
-def _categories(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
-    return (p.cumsum(axis=-1)[..., :-1] < rng.random((*size, 1))).sum(axis=-1)
-
-
-def _shares(rng: np.random.Generator, a: Array, size: tuple[int, ...]) -> Array:
-    return priors.Dirichlet(np.broadcast_to(a, (len(a), *size[1:], a.shape[-1]))).draw(rng, size[0])
-
-
-# PyTensor's own draws of these loop in Python.
-_BATCHED_DRAWS: dict[str, Callable[..., Array]] = {
-    "CategoricalRV": _categories,
-    "DirichletRV": _shares,
-    "MultinomialRV": np.random.Generator.multinomial,
-}
-
-
-def _draw(node: Apply, size: Value, *params: Value) -> Value:
-    op = node.op
-    if not known(size):
-        raise DeclinedError("a shape depends on an unknown")
-    batches = [p.shape[: p.ndim - core] for p, core in zip(params, op.ndims_params)]
-    batch = np.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
-    event = tuple(map(int, op._supp_shape_from_params(params))) if op.ndim_supp else ()
-
-    def draw(generators: Array, *values: Array) -> Array:
-        padded = [
-            value.reshape(len(value), *[1] * (len(batch) - len(own)), *value.shape[1:])
-            for value, own in zip(values, batches)
-        ]
-        function = _BATCHED_DRAWS.get(type(op).__name__, op.rng_fn)
-        return widened(function(generators[0], *padded, (len(generators), *batch)))
-
-    return Function.of(draw, [RANDOM, *params], batch + event)

@@ -16,7 +16,7 @@ from pm_conjugate.results.solution import Solved
 from pm_conjugate.results.tree import kept_variables
 from pm_conjugate.terms.table import Law
 
-_MOST_ARM_INTEGRALS = 400_000  # under quadrature, beyond which draws are used
+_MOST_ARM_INTEGRALS = 30_000  # under quadrature, beyond which draws are used
 _NORMAL_DEGREES = 1e14
 
 
@@ -77,7 +77,7 @@ def _by_integration(solved: Solved, names: Sequence[str], positions: Array) -> l
     """Arms that are independent, at least given the remaining unknowns."""
     if not solved.fit_of.keys() >= set(names):
         raise DeclinedError("the arms are not free variables")
-    homes = [solved.home_of({name}, 100 * positions.size) for name in names]
+    homes = [solved.home_of({name}, 200 * positions.size) for name in names]
     uncertain = {solved.fit_of[name] for name in names if solved.fit_of[name].part.remaining}
     nodes = max((found for _, found in homes), key=lambda found: len(found.weights))
     if len(uncertain) > 1 or len(nodes.weights) * positions.size > max(

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from pm_conjugate.engines.fit import Fit, Nodes
 from pm_conjugate.engines.guard import binding_bounds
@@ -22,6 +21,8 @@ from pm_conjugate.results.mixture import weights_for
 from pm_conjugate.results.solution import Solved
 
 _NUMBERS_AT_ONCE = 2**22
+_FEW_REFITS = 10
+_MOST_SPREAD = 0.25  # of a log density over thinned nodes, for its exponential to be a polynomial
 _RIM = 1e-4  # the posterior mass of the nodes that count as its rim
 _MOST_ON_RIM = 3e-3  # of the mass without an observation, beyond which the nodes no longer cover it
 
@@ -43,20 +44,25 @@ def _from_statistics(fit: Fit, factor: Factor, labels: Array, nodes: Nodes) -> A
     ordered = np.sort(nodes.weights)
     rim = nodes.weights <= ordered[np.searchsorted(ordered.cumsum(), _RIM * ordered.sum())]
     step = len(rim) if nodes.clique.any() else max(1, _NUMBERS_AT_ONCE // labels.size)
-    whole = outer = np.full(labels.max() + 1, -np.inf)
+    reference, sums = None, np.zeros((4, labels.max() + 1))
     for start in tracked(range(0, len(rim), step), "Leaving out"):
         some = slice(start, start + step)
         logs = _given_rest(fit, factor, labels, {name: x[some] for name, x in nodes.values.items()})
-        logs = (
-            np.log(weights_for(Nodes({}, nodes.weights[some], nodes.clique[some]), [logs])) - logs
-        )
-        whole = np.logaddexp(whole, special.logsumexp(logs, axis=0))
-        outer = (
-            np.logaddexp(outer, special.logsumexp(logs[rim[some]], axis=0))
-            if rim[some].any()
-            else outer
-        )
-    return np.where(outer - whole < np.log(_MOST_ON_RIM), -whole, np.nan)
+        weights = weights_for(Nodes({}, nodes.weights[some], nodes.clique[some]), [logs])
+        if reference is None:
+            heaviest = {name: x[[np.argmax(nodes.weights)]] for name, x in nodes.values.items()}
+            reference = _given_rest(fit, factor, labels, heaviest)[0]
+        gaps = reference - logs
+        # Where the posterior has next to no mass, rounding may leave no number at all.
+        gaps[~np.isfinite(gaps) & (weights < 1e-12)] = 0
+        ratios = weights * np.exp(gaps)
+        sums += [
+            x.sum(axis=0) for x in (ratios, ratios[rim[some]], weights * gaps, weights * gaps**2)
+        ]
+    whole, outer, mean, square = sums
+    thinned = len(rim) < len(fit.nodes().weights)
+    trusted = square - mean**2 < _MOST_SPREAD**2 if thinned else outer < _MOST_ON_RIM * whole
+    return np.where(trusted, reference - np.log(whole), np.nan)
 
 
 def _by_refit(solved: Solved, fit: Fit, factor: Factor, keep: Array) -> float:
@@ -76,7 +82,10 @@ def held_out(solved: Solved, factor: Factor, labels: Array) -> Array:
     """log p(observations with each label | all others)."""
     fit = solved.fit_of[factor.name]
     try:
-        result = np.array(_from_statistics(fit, factor, labels, fit.nodes()))
+        few = fit.nodes(labels.size)
+        result = np.array(_from_statistics(fit, factor, labels, few))
+        if len(few.weights) < len(fit.nodes().weights) and np.isnan(result).sum() > _FEW_REFITS:
+            result = _from_statistics(fit, factor, labels, fit.nodes())
     except DeclinedError:
         result = np.full(labels.max() + 1, np.nan)
     for label in tracked(np.flatnonzero(~np.isfinite(result)).tolist(), "Refitting"):

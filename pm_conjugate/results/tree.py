@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from pm_conjugate.expr import Array, Input, Program, Value, Values, inputs_of, known
+from pm_conjugate.graph.draws import randomness
 from pm_conjugate.graph.model import Graph
-from pm_conjugate.graph.translate import randomness
 from pm_conjugate.results.labels import Labels
 
 SAMPLE_DIMS = ("chain", "draw")

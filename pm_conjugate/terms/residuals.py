@@ -60,12 +60,13 @@ def _autoregression(x: Value, d: Distribution) -> list[Residual]:
     return [first, Residual(shock, d.params["sigma"][..., None])]
 
 
+# The mean comes first, since negating it would copy its design.
 RESIDUALS: dict[str, Callable[[Value, Distribution], list[Residual]]] = {
-    "Normal": lambda x, d: [Residual(x - d.params["mu"], d.params["sigma"])],
+    "Normal": lambda x, d: [Residual(d.params["mu"] - x, d.params["sigma"])],
     "LogNormal": lambda x, d: [
-        Residual(np.log(x) - d.params["mu"], d.params["sigma"], rest=-np.log(x))
+        Residual(d.params["mu"] - np.log(x), d.params["sigma"], rest=-np.log(x))
     ],
-    "MvNormal": lambda x, d: [Residual(x - d.params["mu"], cov=d.params["cov"])],
+    "MvNormal": lambda x, d: [Residual(d.params["mu"] - x, cov=d.params["cov"])],
     "MatrixNormal": _matrix_normal,
     "ZeroSumNormal": _zero_sum,
     "RandomWalk": _random_walk,

@@ -62,6 +62,7 @@ class Arrow:
     def __init__(self, design: Design, groups: int, border: int, combinations: int) -> None:
         self.groups, self.border, self.combinations = groups, border, combinations
         self.multiplicity = np.ones(groups)
+        self._last: tuple[Array, Factorization] | None = None
         own = design.column < 0
         group_of = np.full(design.row.max(initial=-1) + 1, -1)
         group_of[design.row[own]] = -1 - design.column[own]
@@ -95,7 +96,16 @@ class Arrow:
         """Numbers held for each member of a batch."""
         return max(1, self.rows * self.border, self.combinations)
 
-    def factorize(self, coefficients: Array) -> Factorization:
+    def factorize(self, coefficients: Array, careful: bool = False) -> Factorization:
+        """With `careful`, a lone member gets QR whatever its condition, and is remembered."""
+        if not careful or coefficients.shape[1] > 1:
+            return self._factorized(coefficients, False)
+        last = self._last
+        if last is None or not np.array_equal(last[0], coefficients):
+            last = self._last = coefficients.copy(), self._factorized(coefficients, True)
+        return last[1]
+
+    def _factorized(self, coefficients: Array, careful: bool) -> Factorization:
         own = self._own @ coefficients
         shared = (self._shared @ coefficients).reshape(
             self.rows, self.border, coefficients.shape[1]
@@ -118,7 +128,7 @@ class Arrow:
             lower *= cos
             lower -= taken
             top[:] = length
-        return Factorization(pivot, loading, _root(shared[self.groups :]))
+        return Factorization(pivot, loading, _root(shared[self.groups :], careful))
 
     def solve_groups(self, coefficients: Array, border: Array, noise: Array | None) -> Array:
         """The groups given the border: their conditional mean, plus their share of `noise`."""
@@ -205,7 +215,7 @@ class Arrow:
         )
 
 
-def _root(rows: Array) -> Array:
+def _root(rows: Array, careful: bool) -> Array:
     _, width, batch = rows.shape
     root = np.zeros((width, width, batch))
     if width <= _NARROW and batch > 8:
@@ -217,7 +227,7 @@ def _root(rows: Array) -> Array:
                 rows[:, j + 1 :] -= rows[:, j, None] * (
                     root[j, j + 1 :] / np.where(length, length, 1)
                 )
-    elif len(rows) and batch == 1:
+    elif len(rows) and careful:
         root[: len(rows), :, 0] = triangular_root(rows[..., 0])
     elif len(rows):
         root = _roots_of_stack(np.ascontiguousarray(rows.transpose(2, 0, 1))).transpose(1, 2, 0)

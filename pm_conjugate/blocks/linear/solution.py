@@ -40,7 +40,9 @@ class Solution:
         self.system, self.coefficients = system, np.ascontiguousarray(coefficients.T)
         self.dense = len(system.dense)
         with np.errstate(all="ignore"):
-            self.pivot, self.loading, self.root = system.arrow.factorize(self.coefficients)
+            self.pivot, self.loading, self.root = system.arrow.factorize(
+                self.coefficients, careful=True
+            )
 
     @property
     def diagonal(self) -> Array:

@@ -112,9 +112,7 @@ class System:
         return float(thin.size * (3 + self.border / 8) + 10 * self.arrow.groups)
 
     def _arrow_for(self, batch: int) -> Arrow:
-        return (
-            self.arrow if batch == 1 and "thinned" not in vars(self.arrow) else self.arrow.thinned
-        )
+        return self.arrow if batch == 1 else self.arrow.thinned
 
     def log_integral(self, coefficients: Array) -> Array:
         """The log of the density's integral, for one target."""
@@ -123,8 +121,10 @@ class System:
             return np.asarray(constant + self.shared_scale.log_kernel(coefficients))
         arrow, dense = self._arrow_for(len(coefficients)), range(len(self.dense))
         result = np.empty(len(coefficients))
-        for batch in batches(len(coefficients), arrow.size, least=16 if arrow.size < 1e6 else 1):
-            pivot, _, root = arrow.factorize(np.ascontiguousarray(coefficients[batch].T))
+        for batch in batches(len(coefficients), arrow.size, 16 if arrow.size < 2e4 else 1):
+            pivot, _, root = arrow.factorize(
+                np.ascontiguousarray(coefficients[batch].T), len(coefficients) == 1
+            )
             log_det = arrow.multiplicity @ np.log(np.abs(pivot)) + np.log(
                 np.abs(root[dense, dense])
             ).sum(axis=0)
@@ -141,9 +141,9 @@ class System:
         border = np.full((self.border, size), target)
         single = len(coefficients) == 1
         for batch in (
-            [slice(None)] if single else batches(size, arrow.size, 16 if arrow.size < 1e6 else 1)
+            [slice(None)] if single else batches(size, arrow.size, 16 if arrow.size < 2e4 else 1)
         ):
-            root = arrow.factorize(np.ascontiguousarray(coefficients[batch].T)).root
+            root = arrow.factorize(np.ascontiguousarray(coefficients[batch].T), single).root
             noise = rng.standard_normal(border[:dense, batch].shape)
             border[:dense, batch] = back_substitute(
                 root[:dense, :dense], noise - target * root[:dense, -1]
