@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.timing import timed
 
@@ -23,9 +23,13 @@ def first_call(name: str, cache: str) -> FirstCall:
     theirs, _ = timed(partial(import_module, "pymc"))
     ours, pmc = timed(partial(import_module, "pm_conjugate"))
     build = import_module("benchmarks.models.race").ENTRIES[name].model
-    sample = partial(pmc.sample, random_seed=1, quiet=True)
-    first, result = timed(partial(sample, model=build()))
-    second, _ = timed(partial(sample, model=build()))
+
+    def sample(model: Any) -> Any:
+        # Looking the name up imports its modules, so that must be inside the timing.
+        return pmc.sample(model=model, random_seed=1, quiet=True)
+
+    first, result = timed(partial(sample, build()))
+    second, _ = timed(partial(sample, build()))
     compiled = [path for path in Path(cache).rglob("*") if path.suffix in (".so", ".pyd", ".nbc")]
     method = result.posterior.attrs["method"]
     return FirstCall(method, (theirs, ours, first, second), "numba" in sys.modules, len(compiled))

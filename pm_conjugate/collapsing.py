@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from pm_conjugate.engines.collapsed import collapse_of
+from pm_conjugate.engines.fit import Request
 from pm_conjugate.errors import AssumptionError, DeclinedError, NotConjugateError
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
@@ -61,7 +62,8 @@ def collapse(model: Any = None) -> Collapsed:
         chains, size = posterior.sizes["chain"], posterior.sizes["chain"] * posterior.sizes["draw"]
         try:
             values = found.completed(
-                draws_of(posterior, (rv.name for rv in small.free_RVs)), size, rng
+                draws_of(posterior, (rv.name for rv in small.free_RVs)),
+                Request(size // chains, chains, rng),
             )
         except AssumptionError as error:
             raise ValueError(

@@ -148,6 +148,7 @@ class Posterior:
             draws,
             chains,
             np.random.default_rng(random_seed),
+            progressbar=True,
             wanted=needed_for(self._graph, kept.values()),
         )
         require_room({name: np.size(value) for name, value in kept.items()}, request.size)

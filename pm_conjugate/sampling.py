@@ -180,7 +180,16 @@ class _Run:
         given = initvals if isinstance(initvals, Sequence) else [initvals] * chains
         starts = [graph.initial_values(chain or {}) for chain in given]
         show = bool(self.options["progressbar"]) and not self.quiet
-        return Request(self.draws, chains, self.rng, self.options["tune"], show, starts, wanted)
+        return Request(
+            self.draws,
+            chains,
+            self.rng,
+            self.options["tune"],
+            show,
+            starts,
+            wanted,
+            self.options.get("cores"),
+        )
 
     def by_our_methods(self, method: str | None) -> xr.DataTree:
         graph = Graph(self.model)
@@ -269,7 +278,7 @@ class _Run:
         request = replace(
             request, chains=inner.posterior.sizes["chain"], draws=inner.posterior.sizes["draw"]
         )
-        values = collapse.completed(values, request.size, self.rng)
+        values = collapse.completed(values, replace(request, wanted=None))
         tree = Tree(found.layout.graph, request.chains, self.idata_kwargs)
         attrs = inner.posterior.attrs | tree.attrs | {"method": "collapsed"}
         groups = {"posterior": tree.posterior(self.kept, values, request.size, **attrs)}

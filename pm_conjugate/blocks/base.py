@@ -38,6 +38,7 @@ class Block:
     factors: list[Factor]  # the unknowns' priors, and every other factor in which they appear
     summaries: dict[str, Any]  # by factor
     cost: float = 0.0  # rough arithmetic for one value of the other unknowns, beyond expressions
+    is_dense: bool = False  # whether drawing it is mostly matrix algebra
 
     @property
     def names(self) -> list[str]:

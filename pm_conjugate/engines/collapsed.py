@@ -7,6 +7,8 @@ import pymc as pm
 
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.childless import with_childless
+from pm_conjugate.engines.conditionals import draw_blocks
+from pm_conjugate.engines.fit import Request
 from pm_conjugate.engines.guard import check_identity
 from pm_conjugate.engines.search import nowhere_finite, scattered_points
 from pm_conjugate.engines.space import Space, Target
@@ -41,12 +43,12 @@ class Collapse:
         marginal = add_all(block.log_marginal for part in self.parts for block in part.blocks)
         return smaller_model(self.layout.graph, kept, marginal)
 
-    def completed(self, values: Values, size: int, rng: np.random.Generator) -> Values:
+    def completed(self, values: Values, request: Request) -> Values:
         """Draws of the smaller model, each with one of the removed unknowns."""
         drawn = dict(values)
         for part in self.parts:
-            drawn |= part.draw_blocks(values, size, rng)
-        return with_childless(self.layout, drawn, size, rng)
+            drawn |= draw_blocks(part, values, request)
+        return with_childless(self.layout, drawn, request.size, request.rng)
 
 
 def _is_removable(block: Block) -> bool:

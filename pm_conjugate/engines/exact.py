@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.expr import Values
 from pm_conjugate.plan.part import Part
@@ -20,4 +21,4 @@ class ExactFit(Fit):
         return {}
 
     def sample(self, request: Request) -> Drawn:
-        return Drawn(self.part.draw_blocks({}, request.size, request.rng, request.wanted), {})
+        return Drawn(draw_blocks(self.part, {}, request), {})

@@ -31,6 +31,7 @@ class Request:
     progressbar: bool = False
     initvals: list[dict[str, Any]] = field(default_factory=list)  # for each chain, or none
     wanted: frozenset[str] | None = None  # the unknowns that must be drawn, if not all
+    cores: int | None = None
 
     @property
     def size(self) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.engines.search import nowhere_finite, require_falling, scattered_points
 from pm_conjugate.engines.space import Space, Target
@@ -164,7 +165,7 @@ class MetropolisFit(Fit):
             "acceptance_rate": moved.reshape(-1, steps).mean(axis=1),
             "lp": pool.log_density[kept],
         }
-        drawn = self.part.draw_blocks(self._values(points), request.size, rng, request.wanted)
+        drawn = draw_blocks(self.part, self._values(points), request)
         return Drawn(self.space.reported(points) | drawn, stats)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.engines.search import improper, nowhere_finite, require_falling, scattered_points
 from pm_conjugate.engines.space import Space, Target
@@ -183,9 +184,7 @@ class QuadratureFit(Fit):
         points = np.empty((request.size, self.space.size))
         for clique, integral in zip(self.cliques, self.integrals):
             points[:, clique] = integral.draw(request.rng, request.size)
-        drawn = self.part.draw_blocks(
-            self._values(points), request.size, request.rng, request.wanted
-        )
+        drawn = draw_blocks(self.part, self._values(points), request)
         return Drawn(self.space.reported(points) | drawn, {})
 
     def expectation(self, coordinate: int, log_function: Value) -> float:

@@ -1,19 +1,17 @@
 """An independent part of a model, with its blocks integrated out."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from pm_conjugate.blocks.base import Block, Summary
-from pm_conjugate.expr import Array, Value, Values, add_all, known, total
+from pm_conjugate.expr import Array, Value, add_all, known, total
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.links.affine import Atoms, atoms_in, polynomial_of
 from pm_conjugate.links.response import response_of
 from pm_conjugate.plan.structure import Cluster, independent_elements
 from pm_conjugate.terms.generalised import generalised_log_density
-
-_MOST_UNWANTED = 10**7  # numbers held at a time of unknowns that are drawn only to be dropped
 
 _MEANS = {
     "Bernoulli": "p",
@@ -96,32 +94,6 @@ class Part:
             f.kind in ("Bernoulli", "Binomial", "Poisson") and _is_generalised_linear(f, 1)
             for f in others
         )
-
-    def draw_blocks(
-        self,
-        values: Values,
-        size: int,
-        rng: np.random.Generator,
-        wanted: Container[str] | None = None,
-    ) -> Values:
-        """The blocks' unknowns, or those `wanted`, from their conditionals given the remaining ones."""
-        drawn: Values = {}
-        for block in self.blocks:
-            names = [name for name in block.names if wanted is None or name in wanted]
-            step = size if len(names) == len(block.names) else max(1, _MOST_UNWANTED // block.size)
-            pieces = []
-            for start in range(0, size if names else 0, step):
-                some = {name: value[start : start + step] for name, value in values.items()}
-                with np.errstate(all="ignore"):
-                    piece = block.draw(some, min(step, size - start), rng)
-                pieces.append(
-                    piece if step == size else {name: piece[name].copy() for name in names}
-                )
-            for name in names:
-                drawn[name] = (
-                    np.concatenate([p[name] for p in pieces]) if step < size else pieces[0][name]
-                )
-        return drawn
 
 
 def _is_generalised_linear(factor: Factor, degree: int = 2) -> bool:

@@ -105,7 +105,8 @@ class Solved:
         blocks = {fit.part.integrated[name] for name in names if name in fit.part.integrated}
         if len(blocks) > 1:
             raise DeclinedError("it depends on several blocks")
-        return (blocks.pop() if blocks else None), fit.nodes(size)
+        block = blocks.pop() if blocks else None
+        return block, fit.nodes(max(size, block.size if block else 1))
 
     def predictive(self, factor: Factor) -> Described:
         block, nodes = self.home_of(factor.variables - {factor.name}, factor.value.size)

@@ -25,8 +25,8 @@ from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.layout import Layout, lay_out
 from pm_conjugate.results.digest import digest_of
 from pm_conjugate.results.solution import Solved
-from pm_conjugate.results.tree import VERSION
 from pm_conjugate.results.updating import likelihoods_of
+from pm_conjugate.version import __version__
 
 FORMAT = "pm_conjugate posterior"
 FORMAT_VERSION = 1
@@ -115,7 +115,7 @@ def save(solved: Solved, path: str | os.PathLike[str]) -> None:
     attrs = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "written_by": VERSION,
+        "written_by": __version__,
         "contents": text,
         "sha256": _checksum(text, arrays),
     }

@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from pm_conjugate.expr import Array, Input, Program, Value, Values, inputs_of, k
 from pm_conjugate.graph.draws import randomness
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.results.labels import Labels
+from pm_conjugate.version import __version__
 
 SAMPLE_DIMS = ("chain", "draw")
-VERSION = version("pm-conjugate")
 _ALWAYS_FITS = 2**30  # bytes
 
 
@@ -93,7 +92,7 @@ class Tree:
         self.attrs = {
             "created_at": datetime.now(UTC).isoformat(),
             "inference_library": "pm_conjugate",
-            "inference_library_version": VERSION,
+            "inference_library_version": __version__,
         }
 
     def _typed(self, name: str, values: Array) -> Array:

@@ -176,6 +176,10 @@ class LinearBlock(Block):
         return System(self.rows, self.coordinates, self.scaled)
 
     @property
+    def is_dense(self) -> bool:  # type: ignore[override]
+        return self.system.border > 32
+
+    @property
     def flattened(self) -> list[Unknown]:
         return [latent for latent in self.latents if latent.prior.kind == "Uniform"]
 

@@ -15,6 +15,7 @@ from pm_conjugate.blocks.linear.rows import ABSENT, Rows, choose_diagonal
 from pm_conjugate.expr import Array, distinct_rows
 
 _CHUNK = 2**18  # numbers made dense at a time
+_QR_CHUNK = 2**15  # few enough for the cache, and for LAPACK not to wake its threads
 _MOST_DENSE_COLUMNS = 4000
 _FEW_SCALES = 32
 
@@ -61,7 +62,7 @@ def reduced(rows: Rows, owner: Array) -> Rows:
         return rows
 
     dense = _densifier(rows, rest, ~local & (rows.columns != ABSENT))
-    step = max(4 * len(rest), _CHUNK // max(1, len(rest)))
+    step = max(len(rest), _CHUNK // max(1, len(rest)))
     width = keys.shape[1]
     kept = np.zeros((width, len(first), len(rest)))
     q, r = np.zeros((n, 0)), np.zeros((0, 0, 0))
@@ -80,7 +81,7 @@ def reduced(rows: Rows, owner: Array) -> Rows:
             block -= q[which, j, None] * kept[j][segment[which]]  # type: ignore[index]
         return block
 
-    tails, tail_scale = _roots_by_scale(remainder, scale_of, n, len(rest), step)
+    tails, tail_scale = _roots_by_scale(remainder, scale_of, n, len(rest))
     live = (r[:, range(width), range(width)] > 0).ravel() if width else np.zeros(0, bool)
     heads = kept.transpose(1, 0, 2).reshape(len(live), len(rest))[live]
     return replace(
@@ -151,11 +152,11 @@ def _roots_by_scale(
     scale_of: Array | None,
     n: int,
     width: int,
-    step: int,
 ) -> tuple[Array, Array]:
     """The triangular factor of the rows of each scale, stacked, and the scale of each of its rows."""
     if not width:
         return np.zeros((0, 0)), np.zeros(0, int)
+    step = max(8 * width, _QR_CHUNK // width)
     if scale_of is None:
         members: list[list[Array | slice]] = [[slice(i, i + step) for i in range(0, n, step)]]
     elif (count := scale_of.max() + 1) > _FEW_SCALES and width <= 8:
