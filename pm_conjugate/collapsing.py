@@ -69,9 +69,9 @@ def collapse(model: Any = None) -> Collapsed:
             raise ValueError(
                 f"{min(error.names)}: some draws of its parents are no valid parameters."
             ) from None
-        tree = Tree(graph, chains)
+        tree, attrs = Tree(graph, chains), {str(k): v for k, v in posterior.attrs.items()}
         full = tree.posterior(
-            kept_variables(graph, None), values, size, **posterior.attrs | {"method": "collapsed"}
+            kept_variables(graph, None), values, size, **attrs | {"method": "collapsed"}
         )
         groups = {
             name: group.to_dataset() for name, group in idata.children.items()

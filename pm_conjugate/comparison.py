@@ -13,7 +13,7 @@ from pm_conjugate.posterior import Posterior
 class Comparison(pd.DataFrame):
     """A table of models, the most probable first, whose `plot()` shows their evidence."""
 
-    def plot(self, **kwargs: Any) -> Any:  # type: ignore[override]
+    def plot(self, **kwargs: Any) -> Any:
         """Returns an ArviZ `PlotCollection`."""
         from pm_conjugate.diagnostics.evidence_plot import plot_evidence
 
@@ -56,7 +56,8 @@ def compare(
             )
         if posterior.data_digest != posteriors[first].data_digest:
             raise ValueError(
-                f"{first} and {name} were fitted to different data, so their evidence cannot be compared."
+                f"{first} and {name} were fitted to different data, so their evidence cannot be "
+                "compared."
             )
         try:
             evidence.append(posterior.log_evidence)

@@ -18,7 +18,7 @@ class DeclinedError(Exception):
 
 
 class AssumptionError(Exception):
-    """The named variables were taken for flat or for childless, and the result shows they are not."""
+    """The named variables were taken for flat or for childless, and prove not to be."""
 
     def __init__(self, names: set[str]) -> None:
         self.names = names

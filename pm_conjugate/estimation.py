@@ -33,9 +33,10 @@ def mle(model: Any = None) -> dict[str, Any]:
         unknowns = [unknown for name, unknown in graph.unknowns.items() if name not in skipped]
         if higher := [unknown.name for unknown in unknowns if unknown.name not in informed]:
             raise ValueError(
-                f"{higher[0]} enters no likelihood directly, so it has no maximum-likelihood estimate."
+                f"{higher[0]} enters no likelihood directly, so it has no maximum-likelihood "
+                "estimate."
             )
-        estimates = {}
+        estimates: dict[str, Any] = {}
         for cluster in clusters(unknowns, list(graph.likelihoods.values())):
             estimates |= maximum_likelihood(cluster) if cluster.unknowns else {}
     except DeclinedError as refusal:

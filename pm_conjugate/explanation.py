@@ -151,7 +151,8 @@ class Plan:
 
         table = line(Row._fields, "th") + "".join(line(row, "td") for row in self._shown())
         notes = "".join(f"<p>{html.escape(text)}</p>" for text in self._why())
-        return f"<p>Method: <b>{self.method}</b>. {html.escape(self.headline)}.</p><table>{table}</table>{notes}"
+        heading = f"<p>Method: <b>{self.method}</b>. {html.escape(self.headline)}.</p>"
+        return f"{heading}<table>{table}</table>{notes}"
 
 
 def explain(model: Any = None) -> Plan:

@@ -57,7 +57,7 @@ class InverseWishart(Continuous):
     rv_op = InverseWishartRV.rv_op
 
     @classmethod
-    def dist(cls, nu: Any, V: Any = None, *, scale_chol: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def dist(cls, nu: Any, V: Any = None, *, scale_chol: Any = None, **kwargs: Any) -> Any:
         if (V is None) == (scale_chol is None):
             raise ValueError("InverseWishart needs either V or scale_chol.")
         matrix = pt.as_tensor(scale_chol if V is None else V).astype("float64")

@@ -73,7 +73,8 @@ class Posterior:
         """log p(data) = log ∫ p(data | θ) p(θ) dθ."""
         if improper := [name for fit in self._solved.fits for name in fit.part.improper]:
             raise ValueError(
-                f"{improper[0]} has an improper prior, so the model has no evidence. Give it a proper one."
+                f"{improper[0]} has an improper prior, so the model has no evidence. Give it a "
+                "proper one."
             )
         return float(sum(fit.log_evidence for fit in self._solved.fits))
 
@@ -92,7 +93,8 @@ class Posterior:
     def __getitem__(self, name: str) -> Marginal:
         if name not in self:
             raise KeyError(
-                f"{name!r} is no free variable or Deterministic. The free variables are {', '.join(list(self)[:20])}."
+                f"{name!r} is no free variable or Deterministic. The free variables are "
+                f"{', '.join(list(self)[:20])}."
             )
         if name not in self._marginals:
             value = (
@@ -216,7 +218,8 @@ class Posterior:
             return Marginal(name, factor.value.shape, labels, *self._solved.predictive(factor))
         except DeclinedError as refusal:
             raise NotConjugateError(
-                f"{name} has no predictive in closed form: {refusal}. Use pmc.sample(posterior_predictive=True)."
+                f"{name} has no predictive in closed form: {refusal}. Use "
+                "pmc.sample(posterior_predictive=True)."
             ) from None
 
     def loo(self, var_name: str | None = None, groups: Any = None) -> Any:
@@ -247,7 +250,7 @@ class Posterior:
         return best.best(self._solved, names, dim)
 
     def as_prior(self, model: Any = None) -> dict[str, Any]:
-        """Declare the exact joint posterior in the enclosing model. Returns the variables by name."""
+        """Declare the exact joint posterior in the enclosing model. Returns its variables."""
         return declaring.as_prior(self._solved, model)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -241,7 +241,8 @@ class _Run:
         ):
             seed.bytes(16)  # so that the next call differs
         self.say(
-            f"{Plan(found).headline}: {request.chains} × {size // request.chains:,} draws in {seconds:.2g} s."
+            f"{Plan(found).headline}: {request.chains} × {size // request.chains:,} draws in "
+            f"{seconds:.2g} s."
         )
         if found.method == "gibbs" and self.options.get("compute_convergence_checks", True):
             warn_if_unconverged(groups["posterior"], found.layout.graph, _log)
@@ -264,7 +265,8 @@ class _Run:
             raise DeclinedError("nothing would remain for NUTS")
         removed = sum(part.removed for part in collapse.parts)
         self.say(
-            f"Integrated out {removed:,} of {removed + sum(p.scalars for p in collapse.parts):,} scalars; NUTS takes the rest."
+            f"Integrated out {removed:,} of {removed + sum(p.scalars for p in collapse.parts):,} "
+            "scalars; NUTS takes the rest."
         )
         options = self.options | {"idata_kwargs": None}
         if options.get("initvals") is not None:

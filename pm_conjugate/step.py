@@ -73,7 +73,7 @@ class ConjugateStep(BlockedStep):
     name = "conjugate"
     default_blocked = True
     default_tune_steps = 100
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"exact": (bool, [])}  # type: ignore[misc]
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"exact": (bool, [])}
     _state_class = StepMethodState
 
     def __init__(self, vars: Any = None, *, model: Any = None, rng: Any = None, **_: Any) -> None:

@@ -1,5 +1,7 @@
 """Answers that owe nothing to the package."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytensor
 from pymc.model.transform.conditioning import remove_value_transforms
@@ -49,14 +51,14 @@ def gaussian_posterior(design, y, noise_cov, prior_mean, prior_cov):
 
 def line_integral(log_density, breaks):
     """The log integral, mean and sd of a density on the intervals between `breaks`."""
-    grid = np.concatenate([np.linspace(a, b, 400)[1:-1] for a, b in zip(breaks, breaks[1:])])
+    grid = np.concatenate([np.linspace(a, b, 400)[1:-1] for a, b in pairwise(breaks)])
     top = max(map(log_density, grid))
 
     def moment(function):
         def integrand(x):
             return function(x) * np.exp(log_density(x) - top)
 
-        pieces = zip(breaks, breaks[1:])
+        pieces = pairwise(breaks)
         return sum(integrate.quad(integrand, a, b, epsabs=0, epsrel=1e-10)[0] for a, b in pieces)
 
     mass = moment(lambda x: 1.0)

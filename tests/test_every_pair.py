@@ -35,7 +35,7 @@ def assert_same(example, one, other):
 def test_every_term_has_an_example():
     models = [example.model(example.data()) for example in EXACT.values()]
     used = {pmc.solve(m)._graph.likelihoods["y"].kind for m in models}
-    assert used >= TERMS.keys() - {"Wald"}  # which the docs add
+    assert used >= TERMS.keys()
 
 
 @every

@@ -284,7 +284,8 @@ before = list(steps.STEP_METHODS)
 import pm_conjugate as pmc
 from tests.examples import EXAMPLES
 for example in EXAMPLES.values():
-    pmc.sample(5, model=example.model(example.data()), log_likelihood=True, posterior_predictive=True)
+    model = example.model(example.data())
+    pmc.sample(5, model=model, log_likelihood=True, posterior_predictive=True)
 pmc.sample(model=pmc.glm([0, 1, 0, 1], [[1, 0, 2], [1, 1, 0], [1, 2, 1], [1, 0, 0]], "bernoulli"))
 assert steps.STEP_METHODS == before
 assert "numba" not in sys.modules

@@ -54,7 +54,7 @@ class NestedBlock(LinearBlock):
         self.outer = scale
         self.is_matrix = issubclass(scale.conjugate, priors.Wishart)
         self.targets = scale.event[-1] if self.is_matrix else 1
-        self.power: int = scale.conjugate.power  # type: ignore[attr-defined]
+        self.power: int = scale.conjugate.power
         if self.is_matrix and any(
             u.node.shape[-1:] != (self.targets,) or u.prior.kind == "ZeroSumNormal" for u in latents
         ):
@@ -304,7 +304,11 @@ class NestedBlock(LinearBlock):
         return np.asarray(np.bincount(labels[first], changes) + log_base)[None]
 
     def summarise(self, factor: Factor) -> Summary:
-        return (self.outer if factor.name in self.outer.matches else super()).summarise(factor)
+        if factor.name in self.outer.matches:
+            return self.outer.summarise(factor)
+        return super().summarise(factor)
 
     def restore(self, name: str, state: State) -> Summary:
-        return (self.outer if name in self.outer.matches else super()).restore(name, state)
+        if name in self.outer.matches:
+            return self.outer.restore(name, state)
+        return super().restore(name, state)

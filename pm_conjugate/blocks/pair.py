@@ -2,13 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pm_conjugate.blocks.base import Block, State
-from pm_conjugate.blocks.tally import KERNELS, Match, Tally
+from pm_conjugate.blocks.match import KERNELS, Match
+from pm_conjugate.blocks.tally import Tally
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import (
     Array,
@@ -42,7 +44,7 @@ def _unit_uniform(lower: Value, upper: Value) -> Prior | None:
 
 
 # The conjugate forms of each distribution. Those of HalfFlat and Flat are improper.
-FORMS: dict[str, list[Callable[..., Prior | None]]] = {
+FORMS: dict[str, list[Any]] = {
     "Beta": [priors.Beta],
     "Uniform": [_unit_uniform],
     "Dirichlet": [priors.Dirichlet],
@@ -142,7 +144,7 @@ class PairBlock(Block):
         tally, posterior = self.tally, self.posterior
         if tally.anchor is not None and known(*posterior.fields):
             x = posterior.typical()
-            prior = 0.0 if self.improper else self.prior.logpdf(x)
+            prior: Value = 0.0 if self.improper else self.prior.logpdf(x)
             change = tally.log_likelihood(x) + np.sum(prior - posterior.logpdf(x))
             return self.admissible + change
         if self.improper:

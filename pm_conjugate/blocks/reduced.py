@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from pm_conjugate.blocks.base import Block, State
-from pm_conjugate.blocks.tally import Match, Tally
+from pm_conjugate.blocks.match import Match
+from pm_conjugate.blocks.tally import Tally
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Concat, Input, Node, Value, fingerprint, known, total
 from pm_conjugate.families import priors
@@ -34,7 +35,8 @@ def _match(factor: Factor, sources: Sequence[Node] | None = None) -> Match:
                 found = [equal.pop(fingerprint(node), node) for node in sources]
                 if equal:
                     raise DeclinedError(
-                        "each row depends on the unknowns in its own way, so no sums can replace them"
+                        "each row depends on the unknowns in its own way, so no sums can replace "
+                        "them"
                     )
             match = Match(factor, term, params, _FAMILIES[term.kernel], found)
             pick = match.pick

@@ -259,11 +259,11 @@ def _typical_predictor(y: Array, trials: Array, link: Link, binary: bool) -> flo
         else y.sum() / max(1, len(y))
     )
     with np.errstate(all="ignore"):
-        return float(np.nan_to_num(link.of_mean(np.float64(mean)), posinf=1, neginf=-1))
+        return float(np.nan_to_num(link.of_mean(np.asarray(mean)), posinf=1, neginf=-1))
 
 
 def _wide_sd(design: Array, spread: float) -> Array:
-    """Five times `spread` for each sd of a column. A constant one must also offset the others' means."""
+    """Five `spread` for each sd of a column. A constant one must offset the others' means."""
     if not len(design):
         return np.full(design.shape[1], 5 * spread)
     means, sds = design.mean(axis=0), np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), 0)

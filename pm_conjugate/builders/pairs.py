@@ -64,7 +64,9 @@ def beta_binomial(
     name: str | None = None,
     model: Any = None,
 ) -> pm.Model:
-    """`p ~ Beta(alpha, beta)` and `y ~ Binomial(n, p)`, so `p | y ~ Beta(alpha + Σy, beta + Σ(n − y))`.
+    """`p ~ Beta(alpha, beta)` and `y ~ Binomial(n, p)`.
+
+    Then `p | y ~ Beta(alpha + Σy, beta + Σ(n − y))`.
 
     Examples
     --------
@@ -223,7 +225,9 @@ def normal_inverse_wishart(
     name: str | None = None,
     model: Any = None,
 ) -> pm.Model:
-    """`cov ~ InverseWishart(nu, V)`, `mu ~ MvNormal(prior_mean, cov / kappa)`, `y ~ MvNormal(mu, cov)`.
+    """`cov ~ InverseWishart(nu, V)` and `mu ~ MvNormal(prior_mean, cov / kappa)`.
+
+    Each row of `y` is `MvNormal(mu, cov)`.
 
     `kappa` and `nu` grow by N, and `V` by the scatter about the means. For d columns, `nu` is
     d + 2 by default and `V` the identity, which is then the prior mean of `cov`.

@@ -40,7 +40,8 @@ class Table:
         values = values[None] if values.ndim == event else values
         if values.ndim != 1 + event:
             raise ValueError(
-                f"y: expected {'a table with a row for each observation' if event else 'a vector'}, but found the shape {values.shape}."
+                f"y: expected a {'table' if event else 'vector'}, but found the shape "
+                f"{values.shape}."
             )
         missing = np.isnan(values).reshape(
             len(values), max(1, np.prod(values.shape[1:], dtype=int))
@@ -93,7 +94,8 @@ class Table:
             2 if dim else min(values.ndim, 1)
         ):
             raise ValueError(
-                f"{key}: expected {len(self._kept)} rows, as in y, but found the shape {values.shape}."
+                f"{key}: expected {len(self._kept)} rows, as in y, but found the shape "
+                f"{values.shape}."
             )
         self.check(key, values, np.asarray(holds(values) & np.isfinite(values)), wording)
         if values.ndim:
@@ -108,7 +110,8 @@ class Table:
             return ()
         if np.shape(groups) != self._kept.shape:
             raise ValueError(
-                f"groups: expected {len(self._kept)} labels, as in y, but found the shape {np.shape(groups)}."
+                f"groups: expected {len(self._kept)} labels, as in y, but found the shape "
+                f"{np.shape(groups)}."
             )
         labels = pd.Categorical(groups)
         self.check("groups", np.asarray(groups), labels.codes >= 0, "a label, and not missing")
@@ -117,7 +120,7 @@ class Table:
         return (self.name("group"),)
 
     def prior(self, key: str, value: Any, dims: Sequence[str], positive: bool = True) -> Array:
-        """A prior's parameter, which must broadcast over `dims`. A Series is matched by its labels."""
+        """A prior's parameter, which must broadcast over `dims`. A Series goes by its labels."""
         if isinstance(value, pd.Series | dict) and dims:
             value = pd.Series(value).reindex(self.coords[dims[-1]])
         values, shape = (

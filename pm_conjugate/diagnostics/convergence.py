@@ -13,7 +13,7 @@ _LEAST_ESS_FOR_EACH_CHAIN = 100
 
 
 def _mixes_well(values: Array, least: float) -> bool:
-    """A quick test by batch means, which most runs pass, and so need not wait for ArviZ's import."""
+    """A quick test by batch means, which most runs pass, and so need not import ArviZ."""
     chains, length = len(values), values.shape[1] // 10
     batches = values[:, : 10 * length].reshape(10 * chains, length, -1)
     effective = 10 * chains * batches.var(axis=(0, 1)) / batches.mean(axis=1).var(axis=0, ddof=1)
@@ -39,7 +39,8 @@ def warn_if_unconverged(posterior: xr.Dataset, graph: Graph, log: logging.Logger
 
         if chains > 1 and (rhat := np.max(array_stats.rhat(values, **axes))) > _WORST_RHAT:
             log.warning(
-                f"The rhat statistic of {name} is {rhat:.3f}, above {_WORST_RHAT}. The chains disagree: "
+                f"The rhat statistic of {name} is {rhat:.3f}, above {_WORST_RHAT}. The chains "
+                "disagree: "
                 "they may be too short, or have settled on different labellings."
             )
         elif (ess := np.min(array_stats.ess(values, **axes))) < _LEAST_ESS_FOR_EACH_CHAIN * chains:

@@ -52,7 +52,7 @@ class Collapse:
 
 
 def _is_removable(block: Block) -> bool:
-    """A block that holds the prior of a variable outside it would leave that one without a prior."""
+    """A block that holds the prior of a variable outside it would leave that one with none."""
     priors = [factor for factor in block.factors if factor.role == "prior"]
     return len(priors) == len(block.unknowns) > 0
 

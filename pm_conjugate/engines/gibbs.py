@@ -163,7 +163,7 @@ class GibbsFit(Fit):
             0
         ]
         for unknown in (unknown for unknown in self.unknowns if unknown.discrete):
-            lower, upper = unknown.node.bounds
+            lower, upper = map(int, unknown.node.bounds)
             state[unknown.name] = rng.integers(
                 lower, upper + 1, (request.chains, *unknown.node.shape)
             )

@@ -1,4 +1,4 @@
-"""Maximising the likelihood: closed forms for the blocks, in turn with Newton's method for the rest."""
+"""Maximising the likelihood: closed forms in turn with Newton's method for the rest."""
 
 import contextlib
 import functools
@@ -46,7 +46,8 @@ def _by_least_squares(latents: Sequence[Unknown], factors: Sequence[Factor]) -> 
     block = GaussianBlock(latents, factors)
     if culprit := block.undetermined():
         raise ValueError(
-            f"The design is rank-deficient: the data do not determine every element of {culprit.name}."
+            "The design is rank-deficient: the data do not determine every element of "
+            f"{culprit.name}."
         )
     return block.mean
 
@@ -58,7 +59,8 @@ def _by_newton(
     names = ", ".join(unknown.name for unknown in unknowns)
     if space.reals < space.size or space.size > MOST_NUMERICAL_SCALARS:
         raise ValueError(
-            f"{names}: only up to {MOST_NUMERICAL_SCALARS} continuous scalars can be estimated numerically."
+            f"{names}: only up to {MOST_NUMERICAL_SCALARS} continuous scalars can be estimated "
+            "numerically."
         )
     points = scattered_points(cluster, space, 40)
 

@@ -53,7 +53,7 @@ class Weighted(NamedTuple):
         return float(self.weights.max() * len(self.points))
 
     def softened(self, effective: float) -> Array:
-        """Weights tempered until that many points count, so that a poor start can still be moved."""
+        """Weights tempered until that many points count, so that a poor start can be moved."""
         for power in 0.8 ** np.arange(40):
             weights = self._replace(log_weights=power * self.log_weights).weights
             if 1 / np.square(weights).sum() >= effective:
@@ -94,7 +94,7 @@ class MetropolisFit(Fit):
         return Weighted(points, log_density, log_density - proposal.log_density(points))
 
     def _adapt(self, rng: np.random.Generator, least: int) -> None:
-        """Refit to the last rounds' points, weighted as if drawn from the mixture of their proposals."""
+        """Refit to the last rounds' points, weighted as if from the mixture of their proposals."""
         proposals, rounds, history = [self.proposal], [self.pilot], []
         size = _ADAPTING + 50 * self.space.size
         for _ in range(_MOST_ROUNDS):

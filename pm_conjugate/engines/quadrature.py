@@ -188,7 +188,7 @@ class QuadratureFit(Fit):
         return Drawn(self.space.reported(points) | drawn, {})
 
     def expectation(self, coordinate: int, log_function: Value) -> float:
-        """E[exp(log_function)] of one clique, by an integral of its own, which follows its tails."""
+        """E[exp(log_function)] of one clique, by an integral that follows its own tails."""
         which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
         tilted = copy.copy(self)
         tilted.target = Target.of(self.part, self.space, log_function)

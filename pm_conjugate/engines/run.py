@@ -36,6 +36,7 @@ class Attempt:
     layout: Layout
     fits: list[Fit | None] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)  # the refusals of methods that began
 
     @property
     def complete(self) -> bool:
@@ -105,11 +106,15 @@ def _fit_part(
     for method in methods:
         try:
             (policy.require_worthwhile if choosy else policy.require_possible)(part, method)
+        except DeclinedError as refusal:
+            found.refusals[method] = str(refusal)
+            continue
+        try:
             fit = fit_by(method, part, rng)
             guard(found.layout.graph, fit, rng)
             return fit
         except DeclinedError as refusal:
-            found.refusals[method] = str(refusal)
+            found.refusals[method] = found.failures[method] = str(refusal)
         except ImproperPosteriorError:
             if not flattened:
                 raise

@@ -149,7 +149,7 @@ class Space:
         return values, log_jacobian
 
     def unconstrain(self, values: Values) -> Array:
-        """Points for the values, with NaN for unknowns that have none or lie outside their support."""
+        """Points for the values, with NaN for unknowns that have none inside their support."""
         points = np.full((max(map(len, values.values()), default=1), self.size), np.nan)
         with np.errstate(all="ignore"):
             for unknown in self.unknowns:

@@ -5,20 +5,17 @@ code accepts both, so a formula is written once: it is computed on the spot wher
 recorded where it cannot. Shapes are always known.
 """
 
+from pm_conjugate.expr.aggregates import Function, MatMul, Reduce, SumBy
 from pm_conjugate.expr.nodes import (
     Array,
     Broadcast,
     Concat,
     Elementwise,
-    Function,
     Gather,
     Input,
-    MatMul,
     Move,
     Node,
-    Reduce,
     Reshape,
-    SumBy,
     Take,
     Value,
     elementwise,

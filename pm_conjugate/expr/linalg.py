@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pm_conjugate.expr.nodes import Array, Function, Value, known
+from pm_conjugate.expr.aggregates import Function
+from pm_conjugate.expr.nodes import Array, Value, known
 
 
 def _or_nan(function: Callable[[Array], Array], matrices: Array) -> Array:

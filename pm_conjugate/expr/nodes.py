@@ -1,4 +1,4 @@
-"""The few kinds of node that an expression is made of.
+"""Nodes, and the kinds that treat each element on its own or only move elements.
 
 Each has `of`, which builds it in its simplest form or computes it if every argument is known, and
 `compute`, in which the value of every argument that is a node has a leading batch axis.
@@ -57,11 +57,11 @@ class Node:
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *args: Value) -> Value:
         if function is np.matmul:
-            return MatMul.of(*args)
+            return NUMPY_FUNCTIONS[function](*args)
         return elementwise(function, *args) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Value:
-        return _NUMPY_FUNCTIONS[function](*args, **kwargs)
+        return NUMPY_FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> bool:
         raise TypeError("An expression of unknowns is neither true nor false.")
@@ -89,7 +89,7 @@ class Node:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
 
     def __matmul__(self, other: Value) -> Value:
-        return MatMul.of(self, other)
+        return NUMPY_FUNCTIONS[np.matmul](self, other)
 
 
 class Input(Node):
@@ -141,7 +141,7 @@ def _same_selection(a: Value, b: Value) -> bool:
         return False
     if isinstance(a, Gather):
         return a.args[1] is b.args[1]
-    return a is b or np.array_equal(a.positions, b.positions)
+    return a is b or np.array_equal(*a.details(), *b.details())
 
 
 def traceable(function: Callable[..., Array]) -> Callable[..., Value]:
@@ -284,109 +284,7 @@ class Gather(Node):
         return Gather(args, index.shape + table.shape[1:])
 
 
-class SumBy(Node):
-    """The sums of the rows of `values` that share each value of `index`, from 0 to `groups`."""
-
-    @staticmethod
-    def of(values: Value, index: Value, groups: int) -> Value:
-        node = SumBy((values, index), (groups, *values.shape[index.ndim :]))
-        return node.compute(values, index)[0] if known(values, index) else node
-
-    def compute(self, *args: Array) -> Array:
-        values, index = (a if isinstance(n, Node) else a[None] for a, n in zip(args, self.args))
-        batch, groups = max(len(values), len(index)), self.shape[0]
-        slots = index.reshape(len(index), -1) + np.arange(0, batch * groups, groups)[:, None]
-        width = math.prod(self.shape[1:])
-        if width != 1:
-            slots = slots[..., None] * width + np.arange(width)
-        if len(values) != batch:
-            values = values.repeat(batch, axis=0)
-        sums = np.bincount(slots.ravel(), values.ravel(), minlength=batch * self.size)
-        return sums.reshape(batch, *self.shape).astype(float, copy=False)
-
-    def rebuild(self, *args: Value) -> Value:
-        return SumBy.of(args[0], args[1], self.shape[0])
-
-
-class Reduce(Node):
-    def __init__(self, function: np.ufunc, x: Node, axes: Shape) -> None:
-        super().__init__((x,), tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
-        self.function, self.axes = function, axes
-        self._batched_axes = tuple(axis + 1 for axis in axes)
-
-    @staticmethod
-    def of(function: np.ufunc, x: Value, axis: int | Shape | None = None) -> Value:
-        if not isinstance(x, Node):
-            return function.reduce(x, axis=axis)
-        axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
-        node = Reduce(function, x, tuple(sorted(a % x.ndim for a in axes)))
-        return Reshape.of(x, node.shape) if node.size == x.size else node
-
-    def compute(self, *args: Array) -> Array:
-        return np.asarray(self.function.reduce(args[0], axis=self._batched_axes))
-
-    def rebuild(self, *args: Value) -> Value:
-        return Reduce.of(self.function, args[0], self.axes)
-
-    def details(self) -> tuple[Any, ...]:
-        return (self.function.__name__, self.axes)
-
-
-class MatMul(Node):
-    """The product of two matrices, or of two stacks of them."""
-
-    @staticmethod
-    def of(a: Value, b: Value) -> Value:
-        if known(a, b):
-            return a @ b
-        if a.shape[-1] != b.shape[-2]:
-            raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        return MatMul([x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b)], shape)
-
-    def compute(self, *args: Array) -> Array:
-        a, b = args
-        if a.ndim == 2 and b.shape[-1] == 1:  # one large product is far quicker than many thin ones
-            return (b[..., 0] @ a.T)[..., None]
-        if b.ndim == 2:
-            return (a.reshape(-1, a.shape[-1]) @ b).reshape(len(a), *self.shape)
-        return np.asarray(a @ b)
-
-    def rebuild(self, *args: Value) -> Value:
-        return MatMul.of(*args)
-
-
-class Function(Node):
-    """Any other function. `batched` gets every argument, known or not, with a batch axis.
-
-    `core` counts the trailing axes on which it works; it acts along any others one by one.
-    """
-
-    def __init__(
-        self, batched: Callable[..., Array], args: Sequence[Value], shape: Shape, core: int | None
-    ) -> None:
-        super().__init__(args, shape)
-        self.batched, self.core = batched, core
-
-    @staticmethod
-    def of(
-        batched: Callable[..., Array], args: Sequence[Value], shape: Shape, core: int | None = None
-    ) -> Value:
-        node = Function(batched, args, shape, core)
-        return node.compute(*args)[0] if known(*args) else node
-
-    def compute(self, *args: Array) -> Array:
-        pairs = zip(args, self.args)
-        return self.batched(*(a if isinstance(n, Node) else np.asarray(a)[None] for a, n in pairs))
-
-    def rebuild(self, *args: Value) -> Value:
-        return Function.of(self.batched, args, self.shape, self.core)
-
-    def details(self) -> tuple[Any, ...]:
-        return (getattr(self.batched, "__name__", str(self.batched)),)
-
-
-_NUMPY_FUNCTIONS: dict[Any, Callable[..., Value]] = {
+NUMPY_FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x: x.size,
@@ -396,6 +294,4 @@ _NUMPY_FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.swapaxes: lambda x, i, j: x.moved(lambda positions: positions.swapaxes(i, j)),
     np.diagonal: lambda x, **axes: x.moved(lambda positions: positions.diagonal(**axes)),
     np.where: functools.partial(elementwise, np.where),
-    np.sum: functools.partial(Reduce.of, np.add),
-    np.all: functools.partial(Reduce.of, np.logical_and),
 }

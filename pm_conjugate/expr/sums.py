@@ -6,17 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from pm_conjugate.expr.nodes import (
-    Array,
-    Broadcast,
-    Elementwise,
-    MatMul,
-    Node,
-    Reshape,
-    Take,
-    Value,
-    known,
-)
+from pm_conjugate.expr.aggregates import MatMul, Reduce
+from pm_conjugate.expr.nodes import Array, Broadcast, Elementwise, Node, Reshape, Take, Value, known
 from pm_conjugate.expr.program import in_order
 
 _FEW_ROWS = 32  # looking for equal rows costs more than it saves
@@ -67,19 +58,19 @@ def _is_long_sum(term: Value) -> bool:
 
 def _sum_of_distinct(term: Value) -> Value:
     if not isinstance(term, Elementwise | Take) or term.size <= _FEW_ROWS:
-        return np.sum(term)
+        return Reduce.of(np.add, term)
     nodes = in_order([term], lambda node: not isinstance(node, Elementwise) or node.size == 1)
     inner = [node for node in nodes if isinstance(node, Elementwise) and node.size > 1]
     ends = [arg for node in inner for arg in node.args] if inner else [term]
     leaves = {id(end): end for end in ends if end.size > 1 and not isinstance(end, Elementwise)}
     if any(isinstance(leaf, Node) and leaf.size == term.size for leaf in leaves.values()):
         if not all(known(leaf) or isinstance(leaf, Take) for leaf in leaves.values()):
-            return np.sum(term)
+            return Reduce.of(np.add, term)
 
     columns = [np.broadcast_to(_labels(leaf), term.shape).ravel() for leaf in leaves.values()]
     first, codes = distinct_rows(columns)
     if len(first) > 0.8 * term.size:
-        return np.sum(term)
+        return Reduce.of(np.add, term)
     new = {key: Take.of(Broadcast.of(leaf, term.shape), first) for key, leaf in leaves.items()}
     for node in inner:
         args = (new[id(arg)] if arg.size > 1 else Reshape.of(arg, ()) for arg in node.args)

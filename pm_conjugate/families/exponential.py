@@ -72,7 +72,7 @@ class ExponentialFamily:
             gap = np.atleast_1d(mean - self.to_mean(eta))
             eta = eta + np.linalg.solve(np.atleast_2d(self.fisher(eta)), gap).reshape(eta.shape)
         if not np.allclose(self.to_mean(eta), mean, rtol=1e-6, atol=1e-9):
-            raise ValueError(f"No natural parameter has the mean {mean}.")
+            raise ValueError(f"No natural parameter has the mean {mean!r}.")
         return eta
 
     def fisher(self, eta: ArrayLike) -> Array:
@@ -131,7 +131,7 @@ class ExponentialFamily:
         return 0.0
 
     def _gradient(self, function: Callable[[Array], Array], eta: Array) -> Array:
-        """Central differences of fourth order, with a step that stays where `function` is finite."""
+        """Central differences of fourth order, with a step that stays where `a` is finite."""
         columns = []
         for axis in np.eye(self.dimension) if self.dimension > 1 else [np.array(1.0)]:
             step = 2e-3 * max(1.0, float(np.max(np.abs(eta * axis))))

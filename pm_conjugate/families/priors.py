@@ -32,6 +32,7 @@ class Prior:
     """What all conjugate priors share. The fields of each are those that add."""
 
     core: ClassVar[tuple[int, ...]]  # trailing axes of each field that belong to one distribution
+    power: ClassVar[int] = 1  # −1 for the inverse of a Gamma or a Wishart variable
 
     def __init__(self, *fields: Value) -> None:
         raise NotImplementedError
@@ -213,7 +214,6 @@ class Gamma(Prior):
     alpha: Value
     beta: Value
     core = (0, 0)
-    power: ClassVar[int] = 1  # θ to this power has the Gamma distribution
 
     def log_normalizer(self) -> Value:
         return special.gammaln(self.alpha) - self.alpha * np.log(self.beta)
@@ -276,7 +276,6 @@ class Wishart(Prior):
     alpha: Value
     beta: Value
     core = (0, 2)
-    power: ClassVar[int] = 1
 
     @property
     def params(self) -> dict[str, Value]:

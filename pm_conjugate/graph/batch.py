@@ -23,7 +23,11 @@ def as_numbers(key: str, data: Any) -> Array:
     try:
         if isinstance(data, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
             data = data.to_numpy(dtype=float, na_value=np.nan)
-        array = data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else np.asarray(data)
+        array = (
+            np.ma.filled(data.astype(float), np.nan)
+            if isinstance(data, np.ma.MaskedArray)
+            else np.asarray(data)
+        )
         return array.astype(np.int64 if array.dtype.kind in "biu" else float, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{key}: the data must be numbers ({error}).") from None
@@ -152,7 +156,8 @@ class Likelihood:
                 )
             elif variable.name in self.graph.data or variable.name in self.graph.likelihoods:
                 raise ValueError(
-                    f"{name}: the key {variable.name!r} is missing. It has a value for each row, so new rows need new values."
+                    f"{name}: the key {variable.name!r} is missing. It has a value for each row, "
+                    "so new rows need new values."
                 )
             else:
                 shown = variable.name or np.array2string(
@@ -160,8 +165,10 @@ class Likelihood:
                 )
                 kind = "shared variable" if isinstance(variable, SharedVariable) else "constant"
                 raise ValueError(
-                    f"{name}: the {kind} {shown}, of shape {array.shape}, has a value for each row and is "
-                    "baked into the model. Wrap it in pm.Data, so that new rows can bring their own."
+                    f"{name}: the {kind} {shown}, of shape {array.shape}, has a value for each row "
+                    "and is "
+                    "baked into the model. Wrap it in pm.Data, so that new rows can bring their "
+                    "own."
                 )
         return inputs
 
@@ -171,7 +178,8 @@ class Likelihood:
         except (ValueError, IndexError) as error:
             shapes = ", ".join(f"{v.name} {x.shape}" for v, x in inputs.items() if v.name)
             raise ValueError(
-                f"{self.keys[0]}: the new data do not fit the model ({self.keys[0]} {value.shape}, {shapes}): {error}"
+                f"{self.keys[0]}: the new data do not fit the model ({self.keys[0]} {value.shape}, "
+                f"{shapes}): {error}"
             ) from None
 
     def observed(self, data: Mapping[str, Array]) -> Factor:
@@ -210,7 +218,8 @@ class Likelihood:
         ]
         if factor.value.shape != value.shape or short:
             raise ValueError(
-                f"{name}: the data, of shape {value.shape}, have not as many rows as {', '.join(short) or 'the parameters'}."
+                f"{name}: the data, of shape {value.shape}, have not as many rows as "
+                f"{', '.join(short) or 'the parameters'}."
             )
         if missing.any():
             gaps = missing.reshape(*factor.shape, -1)
@@ -296,7 +305,8 @@ def _like(variable: Variable, array: Array) -> Array:
     array = array[None] if array.ndim == variable.type.ndim - 1 else array
     if array.ndim != variable.type.ndim:
         raise ValueError(
-            f"{variable.name}: expected {variable.type.ndim} axes, but found the shape {array.shape}."
+            f"{variable.name}: expected {variable.type.ndim} axes, but found the shape "
+            f"{array.shape}."
         )
     if variable.type.dtype.startswith("float"):
         return array.astype(float, copy=False)

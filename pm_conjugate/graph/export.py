@@ -71,7 +71,7 @@ class WithGradient(Op):
     def __init__(self, function: Callable[[Any], tuple[Any, Any]]) -> None:
         self.function = function
 
-    def make_node(self, x: Variable) -> Apply:  # type: ignore[override]
+    def make_node(self, x: Variable) -> Apply:
         return Apply(self, [x], [pt.dscalar(), x.type()])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
@@ -160,7 +160,7 @@ def _exported(node: Node, x: Any, *rest: Any) -> Any:
 
 
 def smaller_model(graph: Graph, kept: Collection[str], log_marginal: Value) -> pm.Model:
-    """A model of the named factors, with `log_marginal` as a Potential in the place of the others."""
+    """A model of the named factors, with `log_marginal` as a Potential for the others."""
     old = graph.model
     sources = [factor.source for factor in graph.factors if factor.name in kept]
     values = [old.rvs_to_values[rv] for rv in old.observed_RVs if rv.name in kept]

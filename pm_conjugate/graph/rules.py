@@ -147,7 +147,9 @@ def rule_for(node: Apply) -> Callable[..., Value | list[Value]]:
         case ps.Switch:
             return _switch
     function = function_of(op.scalar_op)
-    apply = function if isinstance(function, np.ufunc) else functools.partial(elementwise, function)
+    apply: Any = (
+        function if isinstance(function, np.ufunc) else functools.partial(elementwise, function)
+    )
     if getattr(function, "nin", None) == 2 != len(kinds):  # a sum or product of any number
         apply = lambda *args: functools.reduce(function, args)  # noqa: E731
     if output == "bool" or all(kind == output for kind in kinds):

@@ -31,7 +31,7 @@ SCALAR_OPS: dict[Callable[..., Array], Any] = {}
 
 @functools.cache
 def function_of(scalar_op: Any) -> Callable[..., Array]:
-    function = _BY_NAME.get(type(scalar_op).__name__)
+    function: Any = _BY_NAME.get(type(scalar_op).__name__)
     if function is None and getattr(scalar_op, "nfunc_spec", None):
         module, _, name = scalar_op.nfunc_spec[0].rpartition(".")
         function = getattr(special if module else np, name)

@@ -113,9 +113,9 @@ class Routine:
 
 
 def _step_for(node: Apply) -> Callable[..., Value | list[Value]]:
-    if _is_a(type(node.op), "RandomVariable"):
+    if "RandomVariable" in (kinds := _ancestry(node.op.__class__)):
         return lambda _, *args: [None, draw_of(node, *args)]
-    if _is_a(type(node.op), "OpFromGraph"):
+    if "OpFromGraph" in kinds:
         return Routine(node.op.inner_inputs, node.op.inner_outputs)
     return rule_for(node)
 
@@ -127,13 +127,13 @@ def _as_list(result: Value | list[Value]) -> list[Value]:
 
 
 @functools.cache
-def _is_a(kind: type, name: str) -> bool:
-    return any(base.__name__ == name for base in kind.__mro__)
+def _ancestry(kind: type) -> set[str]:
+    return {base.__name__ for base in kind.__mro__}
 
 
 def is_labelled(node: Apply) -> bool:
     # By name, since importing `pytensor.xtensor` is slow, and most models do not need it.
-    return _is_a(type(node.op), "XOp")
+    return "XOp" in _ancestry(node.op.__class__)
 
 
 def _root_value(variable: Variable) -> Any:

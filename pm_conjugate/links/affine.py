@@ -38,7 +38,7 @@ _HIGHEST_DEGREE = 6
 
 
 class Atoms:
-    """Numbers the elements of atoms consecutively, from 1. The number 0 stands for a factor of 1."""
+    """Numbers the elements of atoms in turn, from 1. The number 0 stands for a factor of 1."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -310,6 +310,7 @@ def transformed(matrices: Array, polynomial: Polynomial, shape: tuple[int, ...])
             vectors = np.broadcast_to(products.coef.sum(axis=-1), shape)
             result += _constant((matrices @ vectors[..., None])[..., 0])
         else:
-            (term,) = product(_constant(matrices), [_with_axis(products, [rank - 1])]) or ()
-            result.append(_summed(term, (*shape, shape[-1]), (rank,)))
+            terms = product(_constant(matrices), [_with_axis(products, [rank - 1])])
+            assert terms  # a constant adds neither width nor degree
+            result.append(_summed(terms[0], (*shape, shape[-1]), (rank,)))
     return result

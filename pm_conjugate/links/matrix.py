@@ -1,6 +1,6 @@
 """The link `coef · Θ[index]` or `coef · Θ[index]⁻¹`, between whole matrices."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from pm_conjugate.expr import (
 )
 from pm_conjugate.links.pick import Pick, factored, is_constant
 
+NOT_A_MULTIPLE = "a change to the matrix other than scaling or inverting it"
 
-@dataclass(frozen=True)
-class MatrixPick:
+
+class MatrixPick(NamedTuple):
     """Each matrix is `coef` times the `index`th of `source`, to the power 1 or −1."""
 
     source: Input
@@ -73,30 +74,30 @@ def matrix_pick_of(value: Value, root: bool = False) -> MatrixPick:
                     pick, which = matrix_pick_of(inner, root), positions[..., 0, 0] // area
                     fields = (Broadcast.of(f, inner.shape[:-2]) for f in (pick.index, pick.coef))
                     index, coef = (np.ravel(field)[which] for field in fields)
-                    return replace(pick, index=index, coef=coef)
+                    return pick._replace(index=index, coef=coef)
     if isinstance(value, Gather) and value.args[0].ndim > 2 and not known(value.args[0]):
         table, label = value.args
         pick = matrix_pick_of(table, root)
         fields = (Broadcast.of(field, table.shape[:-2]) for field in (pick.index, pick.coef))
         index, coef = (value.rebuild(field, label) for field in fields)
-        return replace(pick, index=index, coef=coef)
+        return pick._replace(index=index, coef=coef)
     if isinstance(value, Elementwise) and value.function in (np.multiply, np.divide):
         matrix, factor = value.args
         if value.function is np.multiply and (known(matrix) or matrix.shape[-2:] == (1, 1)):
             matrix, factor = factor, matrix
         exponent = (1 if value.function is np.multiply else -1) * (2.0 if root else 1.0)
         pick = matrix_pick_of(matrix, root)
-        return replace(pick, coef=pick.coef * _per_matrix(factor) ** exponent)
+        return pick._replace(coef=pick.coef * _per_matrix(factor) ** exponent)
     if not root:
         if isinstance(value, Input) and value.ndim >= 2:
             index = np.arange(np.prod(value.shape[:-2], dtype=int)).reshape(value.shape[:-2])
             return MatrixPick(value, index, np.array(1.0))
         if _is(value, linalg.batched_inverse):
             pick = matrix_pick_of(value.args[0])
-            return replace(pick, coef=1 / pick.coef, power=-pick.power)
+            return pick._replace(coef=1 / pick.coef, power=-pick.power)
         if (factor := _gram_root(value)) is not None:
             return matrix_pick_of(factor, root=True)
-    raise DeclinedError("a change to the matrix other than scaling or inverting it")
+    raise DeclinedError(NOT_A_MULTIPLE)
 
 
 def scaled_matrix(value: Value) -> tuple[Value, list[Node], Pick] | None:

@@ -34,7 +34,7 @@ class Pick(NamedTuple):
     and may depend on any unknown but the sources.
     """
 
-    index: Value  # type: ignore[assignment]
+    index: Value
     coef: Value = _ONE
     offset: Value = _ZERO
     power: float | None = 1.0  # None if no element is picked
@@ -110,7 +110,7 @@ def _through(node: Node, args: list[Pick], positive: bool) -> Pick:
         case np.power if known(node.args[1]) and len(np.unique(node.args[1])) == 1:
             return _raised(first, float(node.args[1].flat[0]), positive)
         case function if function in _POWERS:
-            return _raised(first, _POWERS[function], positive)  # type: ignore[index]
+            return _raised(first, _POWERS[function], positive)
         case np.abs if positive and is_constant(first.offset, 0):
             return first._replace(coef=np.abs(first.coef))
     raise DeclinedError(f"`{node.function.__name__}`".replace("expit", "sigmoid"))

@@ -128,7 +128,7 @@ def promising(points: Array, heights: Array, count: int) -> Array:
 
 
 def polished(log_density: LogDensity, mode: Mode) -> Array | None:
-    """The maximum near `mode` to about 1e-8 standard deviations, or None if it is no smooth peak."""
+    """The maximum near `mode` to about 1e-8 sd, or None if it is no smooth peak."""
     point, root, dimension = mode.point, mode.root, len(mode.point)
     stencil, spacing, last = _stencil(dimension), 0.03, np.inf
     for _ in range(30):

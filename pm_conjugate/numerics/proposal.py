@@ -149,7 +149,7 @@ class Proposal:
     def fitted(
         points: Array, weights: Array, rng: np.random.Generator, least: int = 1
     ) -> "Proposal":
-        """A mixture by expectation-maximisation, with as many components as the weights can support."""
+        """A mixture by expectation-maximisation, of as many components as the weights support."""
         heavy = weights > 0.01 * np.square(weights).sum()
         points, weights = points[heavy], weights[heavy] / weights[heavy].sum()
         d, effective = points.shape[1], 1 / np.square(weights).sum()
@@ -176,7 +176,7 @@ class Proposal:
         which = rng.choice(len(self.components), size, p=[c.share for c in self.components])
         z = np.empty((size, len(self.skew.centre)))
         for i, component in enumerate(self.components):
-            z[which == i] = component.draw(rng, np.count_nonzero(which == i))
+            z[which == i] = component.draw(rng, int(np.sum(which == i)))
         return self.skew.apply(z)
 
     def log_density(self, points: Array) -> Array:

@@ -32,7 +32,7 @@ def solve_quantiles(
     x = np.round(x) if logpdf is None else x
     reach = np.broadcast_to(np.ceil(spread) if logpdf is None else spread, x.shape)
     lower, upper = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
-    done, last = np.broadcast_to(~((q > 0) & (q < 1)), x.shape), np.inf
+    done, last = np.broadcast_to(~((q > 0) & (q < 1)), x.shape), upper
     with np.errstate(all="ignore"):
         for _ in range(200):
             excess = cdf(x) - q

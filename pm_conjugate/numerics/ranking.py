@@ -79,10 +79,10 @@ def rank(arms: Arms) -> tuple[Array, Array]:
     )
     if edges.shape[1] > 40:  # many arms overlap, and halving will restore whatever is needed
         edges = edges[:, np.linspace(0, edges.shape[1] - 1, 40).astype(int)]
-    best, loss = np.empty((2, *arms.mode.shape))
+    best, loss = np.empty(arms.mode.shape), np.empty(arms.mode.shape)
     waiting = np.arange(len(mode))
     for _ in range(10):
-        step = max(1, _NUMBERS_AT_ONCE // (edges.shape[1] * _NODES * best.shape[1]))
+        step = max(1, _NUMBERS_AT_ONCE // (edges.shape[1] * _NODES * arms.mode.shape[1]))
         rough = np.zeros(len(waiting), bool)
         for start in range(0, len(waiting), step):
             some, tests = slice(start, start + step), waiting[start : start + step]

@@ -8,10 +8,10 @@ import numpy as np
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.blocks.gaussian import GaussianBlock
 from pm_conjugate.blocks.linear.model import FLAT
+from pm_conjugate.blocks.match import KERNELS
 from pm_conjugate.blocks.nested import NestedBlock
 from pm_conjugate.blocks.pair import IMPROPER, PairBlock, forms_of
 from pm_conjugate.blocks.reduced import ReducedLikelihood
-from pm_conjugate.blocks.tally import KERNELS
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Input, distinct_rows, inputs_of, known
 from pm_conjugate.families import priors
@@ -56,7 +56,8 @@ def pair_blocks(
     cluster: Cluster, unknowns: Sequence[Unknown], normal: bool = False
 ) -> Iterator[PairBlock]:
     """Each of these unknowns' blocks, with companions if that works, and otherwise alone."""
-    done, tried = set(cluster.bounding), set()
+    done = set(cluster.bounding)
+    tried: set[tuple[Unknown, type[Prior]]] = set()
     for unknown in unknowns:
         for family in forms_of(unknown):
             if unknown.name in done or (family is priors.Normal and not normal):
@@ -184,7 +185,9 @@ def choose_blocks(cluster: Cluster, respected: frozenset[str]) -> list[Block]:
         gaussian = first or [
             u for u in latents if taken.isdisjoint([u.prior, *cluster.children[u.name]])
         ]
-        options.append((sum(x.size for x in [*chosen, *gaussian]), chosen, gaussian))
+        options.append(
+            (sum(b.size for b in chosen) + sum(u.size for u in gaussian), chosen, gaussian)
+        )
     _, chosen, latents = max(options, key=lambda option: option[0])
 
     blocks: list[Block] = [*chosen]

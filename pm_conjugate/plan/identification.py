@@ -109,7 +109,8 @@ def require_identified(factors: Sequence[Factor], unknowns: Collection[Unknown])
 
     if (null := _null_space(design)).size:
         raise ValueError(
-            f"The design is rank-deficient: the data cannot tell {named(null[:, 0])} apart, so there is no single estimate."
+            f"The design is rank-deficient: the data cannot tell {named(null[:, 0])} apart, so "
+            "there is no single estimate."
         )
     if pull.any() and (free := _null_space(design[pull == 0])).size:
         from scipy.optimize import linprog
@@ -118,7 +119,8 @@ def require_identified(factors: Sequence[Factor], unknowns: Collection[Unknown])
         found = linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1))
         if found.success and -found.fun > 1e-6:
             raise ValueError(
-                f"The data show separation along {named(free @ found.x)}: the likelihood rises for ever, so there is no estimate."
+                f"The data show separation along {named(free @ found.x)}: the likelihood rises for "
+                "ever, so there is no estimate."
             )
 
 

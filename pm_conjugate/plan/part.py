@@ -87,7 +87,7 @@ class Part:
 
     @property
     def has_one_mode(self) -> bool:
-        """Whether the log density is concave: these responses and priors are known to make it so."""
+        """Whether the log density is concave: these responses and priors make it so."""
         gaussian = all(u.prior.kind in ("Normal", "Flat") and not u.parents for u in self.remaining)
         others = [factor for factor in self.cluster.factors if factor.role != "prior"]
         return gaussian and all(

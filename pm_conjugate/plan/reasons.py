@@ -1,7 +1,7 @@
 """Why an unknown was not integrated out, and the nearest change that would let it be."""
 
+from pm_conjugate.blocks.match import WrongPowerError
 from pm_conjugate.blocks.pair import forms_of, match_of
-from pm_conjugate.blocks.tally import WrongPowerError
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import inputs_of
 from pm_conjugate.families import priors
@@ -74,14 +74,10 @@ def why_not(unknown: Unknown, part: Part, respected: frozenset[str]) -> str:
             return _wrong_power(unknown, found[0], found[1].power)
     if could_be_gaussian(unknown) and not own:
         return str(linear)
-    child, error = (
-        obstacles[own[0]]
-        if own and obstacles[own[0]]
-        else (children[0] if children else None, None)
-    )  # type: ignore[misc]
-    if child is None:
+    if not children:
         return "it cannot be drawn from its prior without compiling"
-    if error and str(error):
+    child, error = (obstacles[own[0]] if own else None) or (children[0], "")
+    if str(error):
         return f"it reaches {child.name} through {error}"
     used_as = [name for name, param in child.params.items() if unknown.name in inputs_of(param)]
     role = f"{' and '.join(used_as)} of " if used_as else ""

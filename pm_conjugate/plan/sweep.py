@@ -36,7 +36,7 @@ class Sweep(NamedTuple):
 
 
 def conditional_blocks(cluster: Cluster, unknowns: Sequence[Unknown]) -> list[Block]:
-    """Blocks for those of the unknowns that are conjugate given all others. They may share factors."""
+    """Blocks for those unknowns that are conjugate given all others. They may share factors."""
     candidates = [u for u in unknowns if could_be_gaussian(u) and u.prior.kind != "Uniform"]
     obstacles = gaussian_obstacles(cluster, candidates)
     latents = [unknown for unknown in candidates if unknown.name not in obstacles]

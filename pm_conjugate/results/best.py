@@ -113,7 +113,7 @@ def _require_independent(block: Block, arms: Value, nodes: Nodes) -> None:
 
 
 def _simplex(laws: list[Law], positions: Array, nodes: Nodes) -> list[Array]:
-    """The shares of one Dirichlet are independent Gammas over their sum, which is independent too."""
+    """The shares of one Dirichlet are independent Gammas over their independent sum."""
     a = np.concatenate(
         [
             law.params["a"].reshape(len(law.params["a"]), -1, law.params["a"].shape[-1])

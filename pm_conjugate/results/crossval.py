@@ -36,7 +36,7 @@ def _given_rest(fit: Fit, factor: Factor, labels: Array, values: Values) -> Arra
 
 
 def _from_statistics(fit: Fit, factor: Factor, labels: Array, nodes: Nodes) -> Array:
-    """p(y | rest) = 1 / E[1 / p(y | rest, ψ)], or NaN where the nodes cannot be trusted with that."""
+    """p(y | rest) = 1 / E[1 / p(y | rest, ψ)], or NaN where the nodes cannot be trusted."""
     if len(nodes.weights) == 1:
         return np.asarray(_given_rest(fit, factor, labels, nodes.values)[0])
     if not factor.distribution or not known(*factor.distribution.bounds):
@@ -103,7 +103,8 @@ def _labels_of(factor: Factor, groups: Any) -> tuple[Array, Any]:
     given = np.asarray(groups)
     if given.shape not in (factor.shape, factor.shape[:1]):
         raise ValueError(
-            f"groups: expected a label for each row of {factor.name}, {factor.shape}, but found {given.shape}."
+            f"groups: expected a label for each row of {factor.name}, {factor.shape}, but found "
+            f"{given.shape}."
         )
     codes, names = pd.factorize(given.ravel(), sort=True)
     if np.any(codes < 0):

@@ -40,9 +40,8 @@ def _scipy(name: str, *args: Array, **kwargs: Array) -> Curve:
     def method(name: str) -> Any:
         return lambda *x: getattr(distribution, name)(*x, *args, **kwargs)
 
-    return Curve(
-        *map(method, ("mean", "var", "cdf", "ppf", "logpmf" if discrete else "logpdf")), discrete
-    )  # type: ignore[call-arg, arg-type, misc]
+    mean, var, cdf, ppf = map(method, ("mean", "var", "cdf", "ppf"))
+    return Curve(mean, var, cdf, ppf, method("logpmf" if discrete else "logpdf"), discrete)
 
 
 def _normal(mu: Array, sigma: Array) -> Curve:
@@ -248,7 +247,7 @@ def _matrix(nu: Array, v: Array, inverse: bool) -> Curve:
         return np.where(on_diagonal, diagonal.logpdf(x), np.log(averaged("pdf", x)))
 
     def ppf(q: Array) -> Array:
-        size = diagonal.ppf(0.5) / row
+        size = diagonal.ppf(np.array(0.5)) / row
         return solve_quantiles(q, cdf, logpdf, size * v, size * np.sqrt(row * column / n))
 
     return Curve(lambda: mean, lambda: var, cdf, ppf, logpdf, joint=family.logpdf)
@@ -351,4 +350,5 @@ def curve_of(law: Law) -> Curve:
     def either(mine: Any, theirs: Any) -> Any:
         return lambda *x: np.where(mask, theirs(*x), mine(*x))
 
-    return Curve(*map(either, curve[:5], other[:5]), curve.discrete)  # type: ignore[call-arg, arg-type, misc]
+    mean, var, cdf, ppf, logpdf = map(either, curve[:5], other[:5])
+    return Curve(mean, var, cdf, ppf, logpdf, curve.discrete)

@@ -27,9 +27,8 @@ class _Declarer:
         if not dims or None in dims:
             return {"shape": unknown.node.shape}
         for dim, length in zip(dims, unknown.node.shape):
-            self.model.add_coord(
-                dim, self.graph.coords[dim], length=length
-            ) if dim not in self.model.coords else None
+            if dim not in self.model.coords:
+                self.model.add_coord(dim, self.graph.coords[dim], length=length)
             if (
                 self.graph.coords[dim] is not None
                 and self.model.coords[dim] != self.graph.coords[dim]
@@ -58,7 +57,7 @@ class _Declarer:
         """Each latent given those before it, from the Cholesky factor of their covariance."""
         mean, root = block.joint()
         scale = _Scale(block, self.variables) if isinstance(block, NestedBlock) else None
-        gaps = []
+        gaps: list[Any] = []
         for position, unknown in enumerate(block.latents):
             own = np.flatnonzero(block.coordinates.owner == position)
             before, centre = slice(own[0]), pt.as_tensor(mean[own])
@@ -95,11 +94,9 @@ class _Declarer:
             if spread.ndim == 1
             else pm.MvNormal(name, centre, chol=scaled)
         )
-        elements = (
-            joint
-            if whole
-            else block.coordinates.basis[block.span(unknown.name)[1]][:, own].toarray() @ joint
-        )  # type: ignore[index]
+        elements, basis = joint, block.coordinates.basis
+        if not whole and basis is not None:
+            elements = basis[block.span(unknown.name)[1]][:, own].toarray() @ joint
         dims = self._placed(unknown).get("dims")
         self.variables[unknown.name] = pm.Deterministic(
             unknown.name, elements.reshape(shape), dims=dims

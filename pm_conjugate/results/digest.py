@@ -1,4 +1,4 @@
-"""A digest of observations that is the same in any order or split, to tell if two fits saw the same."""
+"""A digest of observations that is the same in any order or split, to compare two fits' data."""
 
 from collections.abc import Iterable
 

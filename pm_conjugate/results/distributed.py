@@ -69,12 +69,12 @@ def lazy_batch(reader: Reader, data: Mapping[str, Any], progressbar: bool) -> Ba
         ]
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     if not progressbar:
-        return tasks[0].compute()  # type: ignore[no-any-return]
+        return tasks[0].compute()
     if not hasattr(client, "compute"):
         with ProgressBar(minimum=1.0):
-            return tasks[0].compute()  # type: ignore[no-any-return]
+            return tasks[0].compute()
     from distributed import progress
 
     future = client.compute(tasks[0])  # type: ignore[union-attr]
     progress(future)
-    return future.result()  # type: ignore[no-any-return]
+    return future.result()

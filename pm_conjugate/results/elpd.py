@@ -7,4 +7,5 @@ class ExactLOO(ELPDDataLOO):
     """No draws were weighted, so `n_samples` and every `pareto_k` are 0."""
 
     def __str__(self) -> str:
-        return f"Computed without sampling, from {self.n_data_points} held-out sets.\n\n{self._table()}"
+        heading = f"Computed without sampling, from {self.n_data_points} held-out sets."
+        return f"{heading}\n\n{self._table()}"

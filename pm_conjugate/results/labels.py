@@ -42,7 +42,8 @@ class Labels:
     def dataset(
         self, arrays: Mapping[str, Array], leading: Sequence[str], attrs: dict[str, Any]
     ) -> xr.Dataset:
-        variables, lengths = {}, {}
+        variables = {}
+        lengths: dict[str, int] = {}
         for name, values in arrays.items():
             values = values if leading else np.atleast_1d(values)
             dims = [*leading, *self.dims_of(name, values.ndim - len(leading))]

@@ -127,7 +127,8 @@ class Marginal:
                 points = points.reshape(-1, *[1] * len(self.shape))
             elif not fits:
                 raise ValueError(
-                    f"{self.name}: values of shape {points.shape} do not fit the shape {self.shape}."
+                    f"{self.name}: values of shape {points.shape} do not fit the shape "
+                    f"{self.shape}."
                 )
             count = max(0, points.ndim - len(self.shape))
             extra = [leading] if count == 1 else [f"{leading}_{axis}" for axis in range(count)]
@@ -146,7 +147,7 @@ class Marginal:
         ).assign_coords(coords)
 
     def cdf(self, x: ArrayLike) -> xr.DataArray:
-        """P(X ≤ x). `x` broadcasts against the variable; a vector that cannot is a list of points."""
+        """P(X ≤ x). `x` broadcasts against the variable; any other vector is a list of points."""
         return self._at(self._curve.cdf, x, "point")
 
     def logpdf(self, x: ArrayLike, elementwise: bool = False) -> xr.DataArray:
@@ -162,7 +163,7 @@ class Marginal:
         levels = np.asarray(q, dtype=float)
         if not np.all((levels >= 0) & (levels <= 1)):
             raise ValueError(
-                f"{self.name}: a quantile's probability must lie between 0 and 1, not {q}."
+                f"{self.name}: a quantile's probability must lie between 0 and 1, not {levels}."
             )
         result = self._at(self._curve.ppf, q, "quantile", as_list=True)
         return (

@@ -33,7 +33,7 @@ def weights_for(nodes: Nodes, varying: Sequence[Array]) -> Array:
 
 
 def expectation(values: Array, weights: Array) -> Array:
-    """A weighted mean, or infinity where the least likely nodes dominate, as they do if none exists."""
+    """A weighted mean, or infinity where the least likely nodes dominate, as when none exists."""
     terms = np.where(weights > 0, weights * values, 0.0)
     ordered = np.sort(weights.max(axis=tuple(range(1, weights.ndim))))
     light = weights < ordered[np.searchsorted(ordered.cumsum(), 1e-9)]

@@ -11,7 +11,7 @@ from pm_conjugate.expr import Array, known
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.numerics.cubature import Integral
 from pm_conjugate.numerics.quantiles import solve_quantiles
-from pm_conjugate.results.curves import Curve
+from pm_conjugate.results.curves import Curve, Function
 from pm_conjugate.results.mixture import expectation, weights_for
 
 
@@ -24,13 +24,15 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
     weights = weights_for(nodes, [values])
     mean = functools.cache(lambda: expectation(values, weights))
     if unknown.discrete:
+        cdf, ppf, logpdf = _discrete(values, weights)
         return Curve(
-            mean,
-            lambda: expectation(np.square(values - mean()), weights),
-            *_discrete(values, weights),
-            discrete=True,
+            mean, lambda: expectation(np.square(values - mean()), weights), cdf, ppf, logpdf, True
         )
+    return _continuous(fit, unknown, values, weights)
 
+
+def _continuous(fit: QuadratureFit, unknown: Unknown, values: Array, weights: Array) -> Curve:
+    name = unknown.name
     space, own = fit.space, fit.space.maps[name]
     coordinates = range(space.size)[space.columns[name]]
     integrals = [fit.marginal_integral(coordinate) for coordinate in coordinates]
@@ -71,10 +73,10 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
     def logpdf(x: Array) -> Array:
         u = own.forward(x, {})
         finite = np.nan_to_num(u, posinf=0, neginf=0)
-        # Where no other coordinate is to be integrated out, the density itself beats its interpolant.
+        # With no other coordinate to integrate out, the density itself beats its interpolant.
         direct = [fit.log_density_of(c, column) for c, column in zip(coordinates, finite.T)]
         interpolate = any(column is None for column in direct)
-        density = np.log(in_coordinates(finite, 0)) if interpolate else np.transpose(direct)
+        density = np.log(in_coordinates(finite, 0)) if interpolate else np.array(direct).T
         density -= own.log_slopes(finite, {})[1]  # type: ignore[union-attr]
         return np.where(np.isfinite(u), density, -np.inf).reshape(x.shape)
 
@@ -103,8 +105,8 @@ def integrated(fit: QuadratureFit, unknown: Unknown) -> Curve:
 def _moments(
     fit: QuadratureFit, unknown: Unknown, element: int, coordinate: int, x: Array, weights: Array
 ) -> tuple[float, float]:
-    """From the nodes, unless the tails matter so much that the moments need integrals of their own."""
-    mean = weights @ x
+    """From the nodes, unless the tails matter so much that the moments need their own integrals."""
+    mean = float(weights @ x)
     squares, order = weights * (x - mean) ** 2, np.argsort(-np.abs(x - mean))
     var, outermost = squares.sum(), order[weights[order].cumsum() < 1e-5]
     assert unknown.range
@@ -126,7 +128,7 @@ def _moments(
     return mean, var
 
 
-def _discrete(values: Array, weights: Array) -> tuple:  # type: ignore[type-arg]
+def _discrete(values: Array, weights: Array) -> tuple[Function, Function, Function]:
     levels, codes = np.unique(values, return_inverse=True)
     columns = np.arange(values[0].size).reshape(values.shape[1:])
     masses = np.zeros((len(levels) + 1, columns.size))  # the first row is for values below all

@@ -56,14 +56,9 @@ def own_law(factor: Factor, values: Values) -> Law:
     if "scale_chol" in params:
         root = params.pop("scale_chol")
         params["V"] = root @ np.swapaxes(root, -1, -2)
-    cores = [
-        distribution.kind.params.get(name, distribution.kind.params.get("scale_chol")).core
-        for name in params
-    ]  # type: ignore[union-attr]
-    full = [
-        Broadcast.of(p, factor.shape + p.shape[p.ndim - core :])
-        for p, core in zip(params.values(), cores)
-    ]
+    cores = [2 if name == "V" else distribution.kind.params[name].core for name in params]
+    shapes = [factor.shape + p.shape[p.ndim - core :] for p, core in zip(params.values(), cores)]
+    full = list(map(Broadcast.of, params.values(), shapes))
     return Law(factor.kind, dict(zip(params, Program(full)(values))))
 
 

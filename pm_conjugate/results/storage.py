@@ -142,7 +142,8 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array
         raise ValueError(f"{path} is not a posterior that pm_conjugate saved.")
     if (found := stored.attrs.get("format_version", 0)) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. Upgrade pm_conjugate."
+            f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade pm_conjugate."
         )
     text, arrays = (
         stored.attrs.get("contents", ""),
@@ -182,7 +183,8 @@ def _joined(
                 continue
             if "state" not in entry:
                 raise DeclinedError(
-                    f"{factor.name} has no sufficient statistics, so the model must hold the same data"
+                    f"{factor.name} has no sufficient statistics, so the model must hold the same "
+                    "data"
                 )
             if block is None or not _agree(entry["block"], _describe_block(block, point)):
                 raise DeclinedError(f"{factor.name} depended on the variables in another way")

@@ -64,13 +64,10 @@ def evaluated(values: Mapping[str, Value], draws: Values, size: int) -> Values:
     }
     computed = [name for name in values if name not in drawn]
     found = drawn | dict(zip(computed, Program([values[name] for name in computed])(draws)))
-    # A copy where a Deterministic is a view of other draws, so that each array is the user's own.
-    return {
-        name: found[name]
-        if name in drawn or len(found[name]) == size and found[name].base is None
-        else np.array(np.broadcast_to(found[name], (size, *found[name].shape[1:])), order="C")
-        for name in values
-    }
+    for name in computed:  # a constant, or a view of other draws, becomes an array of its own
+        if len(found[name]) != size or found[name].base is not None:
+            found[name] = np.broadcast_to(found[name], (size, *found[name].shape[1:])).copy()
+    return {name: found[name] for name in values}
 
 
 def tree_of(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:

@@ -82,7 +82,8 @@ class Reader:
                     )
             elif key not in used:
                 raise ValueError(
-                    f"{key!r} is no input of {', '.join(u.keys[0] for u in users)}. The keys are {', '.join(sorted(used))}."
+                    f"{key!r} is no input of {', '.join(u.keys[0] for u in users)}. The keys are "
+                    f"{', '.join(sorted(used))}."
                 )
         return arrays
 
@@ -119,7 +120,8 @@ class Reader:
         together, *apart = self.graph.log_densities(factors, point)
         if not np.allclose(together, np.concatenate(apart), rtol=1e-9, atol=1e-9, equal_nan=True):
             raise ValueError(
-                f"{name}: the model mixes rows, as `x - x.mean()` does, so batches would not add up "
+                f"{name}: the model mixes rows, as `x - x.mean()` does, so batches would not add "
+                "up "
                 "to the whole. Do that step outside the model."
             )
         self._vetted.add(name)

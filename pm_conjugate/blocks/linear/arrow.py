@@ -41,7 +41,7 @@ def matrix_of(row: Array, column: Array, value: Array, shape: tuple[int, int]) -
     """A matrix to multiply by: dense if it is so small that sparse bookkeeping would dominate."""
     if shape[0] * shape[1] <= max(4096, 2 * len(value)):
         return np.bincount(row * shape[1] + column, value, shape[0] * shape[1]).reshape(shape) + 0.0
-    return sparse.csr_array((value, (row, column)), shape)  # type: ignore[no-any-return]
+    return sparse.csr_array((value, (row, column)), shape)
 
 
 def ranks_within(keys: Array) -> Array:
@@ -235,7 +235,7 @@ def _root(rows: Array, careful: bool) -> Array:
 
 
 def _roots_of_stack(stack: Array) -> Array:
-    """By Cholesky, which is several times quicker, wherever it loses few digits. Elsewhere by QR."""
+    """By Cholesky, which is far quicker, wherever it loses few digits. Elsewhere by QR."""
     gram = stack.mT @ stack
     roots = batched_cholesky(gram).mT
     lossy = ~np.all(np.square(diagonal(roots)) > _LEAST_PIVOT * diagonal(gram), axis=1)

@@ -75,8 +75,7 @@ class Equation(NamedTuple):
                     np.take_along_axis(numbers, bad, 1)[:, 0],
                     problem,
                 )
-        unweighted = self.sd is None or is_constant(self.sd, 1)
-        weight = None if unweighted else self.per_row(1 / self.sd)  # type: ignore[operator]
+        weight = None if self.sd is None or is_constant(self.sd, 1) else self.per_row(1 / self.sd)
         rows = replace(rows, scale=self.per_row(self.scale), weight=weight)
         counted = self.scale if self.counted is None else self.counted
         repeats = np.full(counted.size, self.share * len(rows) / max(1, counted.size))

@@ -2,30 +2,31 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
 
 from pm_conjugate.blocks.base import Block, State, Summary
 from pm_conjugate.blocks.linear.arrow import Design
+from pm_conjugate.blocks.linear.coordinates import MOST_DENSE_LATENTS, coordinates_of
 from pm_conjugate.blocks.linear.equation import Equation
 from pm_conjugate.blocks.linear.reduction import reduced
 from pm_conjugate.blocks.linear.rows import Rows, stacked
 from pm_conjugate.blocks.linear.solution import Projection, Solution
-from pm_conjugate.blocks.linear.system import MOST_DENSE_LATENTS, Coordinates, System, batches
+from pm_conjugate.blocks.linear.summary import Reduced
+from pm_conjugate.blocks.linear.system import System, batches
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import (
     Array,
     Broadcast,
+    Input,
     Node,
     Program,
     Value,
     Values,
     in_order,
     inputs_of,
-    known,
     substitute,
 )
 from pm_conjugate.graph.factor import Factor
@@ -35,61 +36,6 @@ from pm_conjugate.terms.residuals import Residual, residuals_of
 
 FLAT = ("Flat", "Uniform")
 _DIGITS_TO_SPARE = 1e3  # the data may exceed their residuals by this much before we centre them
-_STORED = ("monomials", "columns", "values", "scale", "counted", "counts")
-
-
-@dataclass(frozen=True)
-class Reduced:
-    """One factor's rows, in the latents' distances from `centre`."""
-
-    rows: Rows
-    centre: Array | None
-    owner: Array
-    lasting: bool = True  # whether its atoms are all the original model's
-
-    def about(self, centre: Array | None, targets: int) -> "Reduced":
-        """The same rows, measured from another centre."""
-        if centre is self.centre or centre is None:
-            return self
-        shift = np.append(np.zeros(1), centre if self.centre is None else centre - self.centre)
-        columns, values = self.rows.as_own_columns()
-        lead = np.append(np.maximum(self.rows.monomials[:, 0], 0), 0)[columns]
-        moved = [(values * shift[np.where(lead, lead + j, 0)]).sum(axis=1) for j in range(targets)]
-        monomials = np.zeros((targets, self.rows.monomials.shape[1]), int)
-        monomials[:, 0] = -np.arange(targets)
-        rows = replace(
-            self.rows,
-            monomials=np.vstack([self.rows.monomials, monomials]),
-            shared=len(self.rows.monomials) + np.arange(targets),
-            blocks=[np.column_stack(moved)],
-            columns=columns,
-            values=values,
-            weight=None,
-        )
-        return replace(self, rows=rows, centre=centre)
-
-    def merged(self, other: "Reduced") -> "Reduced":
-        targets = 1 - min(self.rows.monomials[:, 0].min(), 0)
-        centre = other.centre if self.centre is None else self.centre
-        rows = stacked([part.about(centre, targets).rows for part in (self, other)])
-        return Reduced(
-            reduced(rows, self.owner), centre, self.owner, self.lasting and other.lasting
-        )
-
-    def require_fixed_size(self) -> None:
-        if not (self.lasting and known(self.rows.log_base)):
-            raise DeclinedError(
-                "each row depends on the other unknowns in its own way, so no sums can replace them"
-            )
-
-    def state(self) -> State:
-        self.require_fixed_size()
-        columns, values = self.rows.as_own_columns()
-        rows = replace(self.rows, columns=columns, values=values)
-        state = {key: getattr(rows, key) for key in _STORED} | {
-            "log_base": np.asarray(rows.log_base)
-        }
-        return state if self.centre is None else state | {"centre": self.centre}
 
 
 class LinearBlock(Block):
@@ -106,7 +52,7 @@ class LinearBlock(Block):
         self.elements = len(self.atoms) - 1
         sizes = [latent.size for latent in latents]
         self.owner = np.repeat([0, *range(len(sizes))], [1, *sizes])  # by the number of an atom
-        self.coordinates = _coordinates(self.latents, self.targets)
+        self.coordinates = coordinates_of(self.latents, self.targets)
         gaussian = [factor for factor in factors if factor.kind not in FLAT]
         self.equations = {factor.name: self.equations_of(factor, self.atoms) for factor in gaussian}
         self.summaries = self._summarised(self.equations)
@@ -256,7 +202,7 @@ class LinearBlock(Block):
             yield solution.project(design, mine[batch] if len(mine) > 1 else mine, len(rows))
 
     def moments(self, name: str, mean: Value, values: Values, joint: bool) -> tuple[Array, Array]:
-        """The mean and variance of an affine expression, or with `joint`, its last axis' covariance."""
+        """The mean and variance of an affine expression, or the `joint` covariance."""
         atoms = self.atoms.copy()
         equation = Equation(name, polynomial_of(mean, atoms), mean.shape, targets=self.targets)
         means, spreads = [], []
@@ -276,14 +222,8 @@ class LinearBlock(Block):
         others = inputs_of(arms) - {latent.name for latent in self.latents}
         if self.targets > 1 or arms.size * arms.shape[-1] > 10**7:
             return False
-        (own,) = substitute(
-            [arms],
-            {
-                node.name: np.zeros(node.shape)
-                for node in in_order([arms])
-                if getattr(node, "name", None) in others
-            },
-        )
+        nodes = (node for node in in_order([arms]) if isinstance(node, Input))
+        (own,) = substitute([arms], {n.name: np.zeros(n.shape) for n in nodes if n.name in others})
         covariance = self.moments("", own, values, joint=True)[1]
         sds = np.sqrt(covariance.diagonal(0, -2, -1))
         return bool(
@@ -291,7 +231,7 @@ class LinearBlock(Block):
         )
 
     def joint(self) -> tuple[Array, Array]:
-        """The mean of the coordinates, and their covariance's Cholesky factor, or just its diagonal.
+        """The mean of the coordinates, and their covariance's Cholesky factor or its diagonal.
 
         No other unknowns may remain.
         """
@@ -339,35 +279,11 @@ class LinearBlock(Block):
         )
 
     def restore(self, name: str, state: State) -> Summary:
-        fields = {key: state[key] for key in _STORED}
-        rows = Rows(shared=np.zeros(0, int), blocks=[], log_base=state["log_base"][()], **fields)
-        return Reduced(rows, state.get("centre"), self.owner)
+        return Reduced.restore(state, self.owner)
 
     @property
     def references(self) -> list[Node]:
         return [*super().references, *self.atoms.nodes[len(self.latents) :]]
-
-
-def _coordinates(latents: list[Unknown], targets: int) -> Coordinates:
-    bases = []
-    for latent in latents:
-        axes = latent.prior.distribution.kind.event if latent.prior.kind == "ZeroSumNormal" else 0  # type: ignore[union-attr]
-        summed = latent.node.shape[latent.node.ndim - axes :]
-        if summed and max(summed) > 3000:
-            raise DeclinedError(
-                f"{latent.name} is too long a ZeroSumNormal to factor (the limit is 3,000)"
-            )
-        bases.append(
-            [latent.size // targets // int(np.prod(summed)), *(linalg.helmert(n).T for n in summed)]
-        )
-    sizes = [count * int(np.prod([b.shape[1] for b in rest])) for count, *rest in bases]
-    owner = np.repeat(np.arange(len(sizes)), sizes).astype(int)
-    if all(len(base) == 1 for base in bases):
-        return Coordinates(owner, targets, None)
-    pieces = [
-        functools.reduce(sparse.kron, rest, sparse.eye_array(count)) for count, *rest in bases
-    ]
-    return Coordinates(owner, targets, sparse.csr_array(sparse.block_diag(pieces)))
 
 
 def _better_centre(system: System, rows: Rows) -> Array | None:

@@ -153,7 +153,7 @@ def _roots_by_scale(
     n: int,
     width: int,
 ) -> tuple[Array, Array]:
-    """The triangular factor of the rows of each scale, stacked, and the scale of each of its rows."""
+    """The triangular factor of the rows of each scale, stacked, and each row's scale."""
     if not width:
         return np.zeros((0, 0)), np.zeros(0, int)
     step = max(8 * width, _QR_CHUNK // width)

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from pm_conjugate.blocks.linear.arrow import Arrow, Design, back_substitute
+from pm_conjugate.blocks.linear.arrow import Arrow, back_substitute
+from pm_conjugate.blocks.linear.coordinates import MOST_DENSE_LATENTS, Coordinates
 from pm_conjugate.blocks.linear.rows import Rows, choose_diagonal
 from pm_conjugate.blocks.linear.shared_scale import SharedScale
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, distinct_rows
+from pm_conjugate.expr import Array
 from pm_conjugate.numerics.special import LOG_ROOT_TWO_PI
 
-MOST_DENSE_LATENTS = 3000
 _MOST_NUMBERS = 2 * 10**8
 _CHUNK = 2**16  # numbers in a batch of factorisations, for the processor's cache
 
@@ -24,44 +23,8 @@ def batches(count: int, size: int, least: int = 1) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-class Coordinates:
-    """The latents' free coordinates. `basis` maps them to the elements, if these are constrained."""
-
-    def __init__(self, owner: Array, targets: int, basis: sparse.csr_array | None) -> None:
-        self.owner, self.targets, self.basis = owner, targets, basis
-        self.size = len(owner)
-
-    def design(self, rows: Rows, scaled: bool) -> tuple[Design, Array]:
-        """The entries, with the targets after the latents, and the atoms of each combination.
-
-        A combination is the row's scale, which divides, and the column's, which multiply.
-        """
-        row, column, value = rows.entries()
-        scales = [rows.scale[row] * scaled, *(ids[column] for ids in rows.monomials.T[1:])]
-        first, combination = distinct_rows(scales)
-        lead = rows.monomials[column, 0]
-        latent = (lead - 1) // self.targets
-        design = Design(row, np.where(lead > 0, latent, self.size - lead), combination, value)
-        if self.basis is not None:
-            held = design.where(lead > 0)
-            heads, pair = distinct_rows([held.row, held.combination])
-            ambient = sparse.csr_array(
-                (held.value, (pair, held.column)), (len(heads), self.basis.shape[0])
-            )
-            free = (ambient @ self.basis).tocoo()
-            mapped = Design(
-                held.row[heads][free.row], free.col, held.combination[heads][free.row], free.data
-            )
-            design = Design(*map(np.concatenate, zip(mapped, design.where(lead <= 0))))
-        return design, np.stack([scale[first] for scale in scales], axis=1)
-
-    def elements(self, free: Array) -> Array:
-        """From coordinates on the last axis to elements."""
-        return free if self.basis is None else np.asarray(free @ self.basis.T)
-
-
 class System:
-    """With `coefficients` shaped (batch, combinations), the density exp(−½ Σ row²) of the latents."""
+    """With `coefficients` shaped (batch, combinations), the latents' density exp(−½ Σ row²)."""
 
     def __init__(self, rows: Rows, coordinates: Coordinates, scaled: bool = True) -> None:
         self.coordinates, self.scaled = coordinates, scaled
@@ -90,7 +53,7 @@ class System:
         column[np.r_[self.dense, self.size : len(column)]] = np.arange(self.border)
         self.arrow = Arrow(
             design._replace(column=column[design.column]),
-            diagonal.sum(),
+            int(diagonal.sum()),
             self.border,
             len(self.combinations),
         )

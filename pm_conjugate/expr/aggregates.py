@@ -1,0 +1,119 @@
+"""The kinds of node that combine elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pm_conjugate.expr.nodes import NUMPY_FUNCTIONS, Array, Node, Reshape, Shape, Value, known
+
+
+class SumBy(Node):
+    """The sums of the rows of `values` that share each value of `index`, from 0 to `groups`."""
+
+    @staticmethod
+    def of(values: Value, index: Value, groups: int) -> Value:
+        node = SumBy((values, index), (groups, *values.shape[index.ndim :]))
+        return node.compute(values, index)[0] if known(values, index) else node
+
+    def compute(self, *args: Array) -> Array:
+        values, index = (a if isinstance(n, Node) else a[None] for a, n in zip(args, self.args))
+        batch, groups = max(len(values), len(index)), self.shape[0]
+        slots = index.reshape(len(index), -1) + np.arange(0, batch * groups, groups)[:, None]
+        width = math.prod(self.shape[1:])
+        if width != 1:
+            slots = slots[..., None] * width + np.arange(width)
+        if len(values) != batch:
+            values = values.repeat(batch, axis=0)
+        sums = np.bincount(slots.ravel(), values.ravel(), minlength=batch * self.size)
+        return sums.reshape(batch, *self.shape).astype(float, copy=False)
+
+    def rebuild(self, *args: Value) -> Value:
+        return SumBy.of(args[0], args[1], self.shape[0])
+
+
+class Reduce(Node):
+    def __init__(self, function: np.ufunc, x: Node, axes: Shape) -> None:
+        super().__init__((x,), tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+        self.function, self.axes = function, axes
+        self._batched_axes = tuple(axis + 1 for axis in axes)
+
+    @staticmethod
+    def of(function: np.ufunc, x: Value, axis: int | Shape | None = None) -> Value:
+        if not isinstance(x, Node):
+            return function.reduce(x, axis=axis)
+        axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
+        node = Reduce(function, x, tuple(sorted(a % x.ndim for a in axes)))
+        return Reshape.of(x, node.shape) if node.size == x.size else node
+
+    def compute(self, *args: Array) -> Array:
+        return np.asarray(self.function.reduce(args[0], axis=self._batched_axes))
+
+    def rebuild(self, *args: Value) -> Value:
+        return Reduce.of(self.function, args[0], self.axes)
+
+    def details(self) -> tuple[Any, ...]:
+        return (self.function.__name__, self.axes)
+
+
+class MatMul(Node):
+    """The product of two matrices, or of two stacks of them."""
+
+    @staticmethod
+    def of(a: Value, b: Value) -> Value:
+        if known(a, b):
+            return a @ b
+        if a.shape[-1] != b.shape[-2]:
+            raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        return MatMul([x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b)], shape)
+
+    def compute(self, *args: Array) -> Array:
+        a, b = args
+        if a.ndim == 2 and b.shape[-1] == 1:  # one large product is far quicker than many thin ones
+            return (b[..., 0] @ a.T)[..., None]
+        if b.ndim == 2:
+            return (a.reshape(-1, a.shape[-1]) @ b).reshape(len(a), *self.shape)
+        return np.asarray(a @ b)
+
+    def rebuild(self, *args: Value) -> Value:
+        return MatMul.of(*args)
+
+
+class Function(Node):
+    """Any other function. `batched` gets every argument, known or not, with a batch axis.
+
+    `core` counts the trailing axes on which it works; it acts along any others one by one.
+    """
+
+    def __init__(
+        self, batched: Callable[..., Array], args: Sequence[Value], shape: Shape, core: int | None
+    ) -> None:
+        super().__init__(args, shape)
+        self.batched, self.core = batched, core
+
+    @staticmethod
+    def of(
+        batched: Callable[..., Array], args: Sequence[Value], shape: Shape, core: int | None = None
+    ) -> Value:
+        node = Function(batched, args, shape, core)
+        return node.compute(*args)[0] if known(*args) else node
+
+    def compute(self, *args: Array) -> Array:
+        pairs = zip(args, self.args)
+        return self.batched(*(a if isinstance(n, Node) else np.asarray(a)[None] for a, n in pairs))
+
+    def rebuild(self, *args: Value) -> Value:
+        return Function.of(self.batched, args, self.shape, self.core)
+
+    def details(self) -> tuple[Any, ...]:
+        return (getattr(self.batched, "__name__", str(self.batched)),)
+
+
+NUMPY_FUNCTIONS[np.sum] = functools.partial(Reduce.of, np.add)
+NUMPY_FUNCTIONS[np.all] = functools.partial(Reduce.of, np.logical_and)
+NUMPY_FUNCTIONS[np.matmul] = MatMul.of
