@@ -208,11 +208,7 @@ class Posterior:
         likelihood, labels = self._reader.named(name), self._labels
         given = {} if data is None else dict(data.items())
         factor = likelihood.unobserved(self._reader.numbers(given, [likelihood]))
-        if (
-            given
-            and factor.shape
-            and (likelihood.per_row or factor.shape != likelihood.factor.shape)
-        ):
+        if likelihood.has_new_rows(given):
             labels = labels.without(labels.dims_of(name, factor.value.ndim)[0])
         try:
             return Marginal(name, factor.value.shape, labels, *self._solved.predictive(factor))

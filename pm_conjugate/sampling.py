@@ -201,6 +201,7 @@ class _Run:
         while True:
             found = attempt(graph, methods, method is None, self.rng, respected)
             found.refusals |= refusals
+            found.failures |= refusals
             try:
                 if found.complete and methods:
                     return self._finished(found, found.sample(request), request)
@@ -219,7 +220,6 @@ class _Run:
                         if m in ("quadrature", "metropolis")
                     ]
                     raise DeclinedError(", and ".join([*tried[-1:], str(refusal)])) from None
-                self.say(f"Giving up the method {found.method!r}, since {refusal}.")
                 refusals[found.method] = str(refusal)
                 methods.remove(found.method)
 
@@ -243,6 +243,7 @@ class _Run:
         self.say(
             f"{Plan(found).headline}: {request.chains} × {size // request.chains:,} draws in "
             f"{seconds:.2g} s."
+            + "".join(f" Gave up {method}, since {why}." for method, why in found.failures.items())
         )
         if found.method == "gibbs" and self.options.get("compute_convergence_checks", True):
             warn_if_unconverged(groups["posterior"], found.layout.graph, _log)

@@ -307,3 +307,20 @@ def test_missing_values_that_pymc_leaves_joined():
     with pm.Model():
         pm.MvNormal("y", pm.Normal("m", shape=2), np.eye(2), observed=[[np.nan, 1.0], [0, 2]])
         assert pmc.explain().method == "pymc"
+
+
+def test_custom_priors_with_only_a_logp():
+    def logp(value, mean):
+        return pm.logp(pm.Normal.dist(mean), value)
+
+    with pm.Model():
+        pm.Normal("y", pm.CustomDist("a", 1.0, logp=logp), observed=3.0)
+        pm.CustomDist("alone", 5.0, logp=logp)
+        post = pmc.solve()
+    assert [post["a"].mean().item(), post["alone"].mean().item()] == pytest.approx([2, 5], abs=1e-5)
+
+
+def test_a_random_deterministic_goes_to_pymc():
+    with pm.Model():
+        pm.Deterministic("d", pm.Normal("a") + pm.Normal.dist())
+        assert pmc.explain().method == "pymc"

@@ -226,3 +226,67 @@ def test_as_prior_serves_a_model_that_is_not_conjugate(rates):
     post = pmc.solve(example.model(example.data()))
     with pm.Model(), pytest.raises(pmc.NotConjugateError, match="s has no named family"):
         post.as_prior()
+
+
+def test_one_observation_for_each_element():
+    with pm.Model(coords={"arm": ["a", "b"]}):
+        p, n = pm.Beta("p", 1, 1, dims="arm"), pm.Data("n", [10, 20], dims="arm")
+        pm.Binomial("y", n, p, observed=[3, 4], dims="arm")
+        post = pmc.solve()
+    later = post.update({"y": pd.Series({"b": 2, "a": 1}), "n": [5, 6]})["p"].params
+    assert [later["alpha"].values.tolist(), later["beta"].values.tolist()] == [[5, 7], [12, 21]]
+    with pytest.raises(ValueError, match="the key 'n' is missing"):
+        post.update({"y": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("covariate", "message"),
+    [
+        (lambda x: x * pt.arange(4), "baked into the model"),
+        (lambda x: x * pt.arange(x.shape[0]), "mixes rows"),
+        (lambda x: x / x.shape[0], "mixes rows"),
+        (lambda x: x.cumsum(), "mixes rows"),
+        (lambda x: x[::-1], "mixes rows"),
+        (lambda x: x * pm.Normal("c", 0, x.sum()).mean(), "enters a prior"),
+    ],
+)
+def test_rows_that_cannot_be_added_are_refused(covariate, message):
+    with pm.Model():
+        mean = covariate(pm.Data("x", [1.0, 2, 3, 4]))
+        pm.Normal("y", mean if "prior" in message else pm.Normal("b") * mean, observed=np.ones(4))
+        post = pmc.solve()
+    for call in (lambda x: post.update(x | {"y": np.ones(4)}), lambda x: post.predictive("y", x)):
+        with pytest.raises(ValueError, match=message):
+            call({"x": [1.0, 2, 3, 4]})
+
+
+def test_observations_made_of_two_data_and_a_table_as_long_as_the_rows():
+    def solved(before, after, g):
+        with pm.Model():
+            sd = pm.Data("table", [1.0, 2, 3])[pm.Data("g", g)]
+            change = pm.Data("after", after) - pm.Data("before", before)
+            pm.Normal("y", pm.Normal("m"), sd, observed=change)
+            return pmc.solve()
+
+    later = solved([1.0, 2, 3], [2.0, 2, 5], [0, 1, 2]).update(
+        {"before": [1], "after": [4], "g": [1]}
+    )
+    whole = solved([1.0, 2, 3, 1], [2.0, 2, 5, 4], [0, 1, 2, 1])
+    assert later.log_evidence == pytest.approx(whole.log_evidence)
+
+
+def test_columns_are_matched_by_their_labels():
+    X = pd.DataFrame({"one": 1.0, "x": [0.0, 1, 2, 4]})
+    post = pmc.solve(pmc.glm([1.0, 2, 2, 5], X, dispersion=1))
+    assert post.predictive("y", {"X": X[["x", "one"]]}).mean().equals(post.predictive("y").mean())
+    with pytest.raises(ValueError, match=r"X: expected the labels \['one', 'x'\]"):
+        post.update({"X": X.rename(columns={"x": "z"}), "y": np.ones(4)})
+
+
+def test_a_mass_is_not_compared_with_a_density():
+    posts = {
+        "mass": pmc.solve(pmc.beta_bernoulli([1, 0])),
+        "density": pmc.solve(pmc.normal_normal([1, 0])),
+    }
+    with pytest.raises(ValueError, match="different data"):
+        pmc.compare(posts)

@@ -152,3 +152,24 @@ def test_dataframe_columns_on_a_local_cluster():
             )
     sums = table.groupby("groups").sum()
     np.testing.assert_allclose([found["alpha"], found["beta"]], [1 + sums.y, 1 + sums.exposure])
+
+
+def test_other_labels_are_refused(tmp_path):
+    pmc.solve(pmc.beta_bernoulli([1, 0], groups=["a", "b"])).save(tmp_path / "post.nc")
+    with pytest.raises(ValueError, match=r"the dim group had the labels \['a', 'b'\]"):
+        pmc.load(tmp_path / "post.nc", pmc.beta_bernoulli([1, 0], groups=["b", "c"]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "change"), [(int, lambda x: x / 100), (int, np.square), (float, abs)]
+)
+def test_another_design_is_refused(dtype, change, tmp_path):
+    def model(function):
+        with pm.Model() as model:
+            x = pm.Data("x", np.arange(4, dtype=dtype))
+            pm.Normal("y", pm.Normal("b") * function(x), observed=np.ones(4))
+        return model
+
+    pmc.solve(model(lambda x: x)).save(tmp_path / "post.nc")
+    with pytest.raises(ValueError, match="y had other parameters"):
+        pmc.load(tmp_path / "post.nc", model(change))

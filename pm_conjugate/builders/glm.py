@@ -12,7 +12,7 @@ from scipy import special
 from pm_conjugate.builders.pairs import is_count
 from pm_conjugate.builders.table import Table
 from pm_conjugate.expr import Array
-from pm_conjugate.graph.batch import as_numbers
+from pm_conjugate.graph.numbers import as_numbers
 
 
 class Link(NamedTuple):

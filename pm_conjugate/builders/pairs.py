@@ -19,8 +19,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pm_conjugate.builders.table import Table
-from pm_conjugate.graph.batch import as_numbers
 from pm_conjugate.graph.distributions import COVARIANCE
+from pm_conjugate.graph.numbers import as_numbers
 from pm_conjugate.inverse_wishart import InverseWishart
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pymc as pm
 
 from pm_conjugate.expr import Array
-from pm_conjugate.graph.batch import as_numbers
 from pm_conjugate.graph.factor import require
+from pm_conjugate.graph.numbers import as_numbers
 
 
 class Table:

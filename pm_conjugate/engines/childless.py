@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pm_conjugate.errors import AssumptionError
+from pm_conjugate.errors import AssumptionError, DeclinedError
 from pm_conjugate.expr import Program, Values
 from pm_conjugate.graph.draws import randomness
 from pm_conjugate.plan.layout import Layout
@@ -19,7 +19,7 @@ def with_childless(layout: Layout, values: Values, size: int, rng: np.random.Gen
         prior = unknown.prior
         try:
             (values[unknown.name],) = Program([unknown.draw])(values)
-        except (ValueError, np.linalg.LinAlgError):
+        except (ValueError, DeclinedError):
             raise AssumptionError({unknown.name}) from None
         if unknown.parents:
             test = (

@@ -9,9 +9,19 @@ from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Drawn, Fit, Request
 from pm_conjugate.engines.space import Space, prior_draws
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, Broadcast, Program, SumBy, Value, Values, add_all, substitute
+from pm_conjugate.expr import (
+    Array,
+    Broadcast,
+    Input,
+    Program,
+    SumBy,
+    Value,
+    Values,
+    add_all,
+    substitute,
+)
 from pm_conjugate.graph.factor import Factor
-from pm_conjugate.links.owners import owners_in
+from pm_conjugate.links.owners import elements_of, owners_in
 from pm_conjugate.plan.part import Part, log_density_of
 from pm_conjugate.plan.sweep import Neighbourhood, sweep_of
 from pm_conjugate.progress import tracked
@@ -35,7 +45,7 @@ class LabelUpdate:
         self.name, self.shape = unknown.name, unknown.node.shape
         self.first, last = map(int, unknown.node.bounds)
         self.count = last - self.first + 1
-        scores = add_all(self._by_element(factor, unknown.size) for factor in factors)
+        scores = add_all(self._by_element(factor, unknown.node) for factor in factors)
         # With few categories, fixing each in turn lets most of the expression simplify away.
         self.unrolled = self.count <= 12
         cases = (Broadcast.of(np.array(k), self.shape) for k in range(self.first, last + 1))
@@ -43,8 +53,9 @@ class LabelUpdate:
             [substitute([scores], {self.name: k})[0] for k in cases] if self.unrolled else [scores]
         )
 
-    def _by_element(self, factor: Factor, size: int) -> Value:
-        owners = owners_in(factor, self.name).ravel()
+    def _by_element(self, factor: Factor, node: Input) -> Value:
+        size = node.size
+        owners = owners_in(factor, elements_of(node)).ravel()
         pointwise = Broadcast.of(pointwise_log_density(factor), factor.shape).reshape(-1)
         if np.array_equal(owners, np.arange(size)):
             return pointwise

@@ -152,7 +152,9 @@ def with_childless_tried(make: Callable[[frozenset[str]], Attempt]) -> Attempt:
     while True:
         found = make(respected)
         analytic = found.complete and found.method in ("exact", "quadrature")
-        if not analytic or not any(unknown.parents for unknown in found.layout.childless):
+        if not analytic or not any(
+            u.parents or not u.prior.distribution for u in found.layout.childless
+        ):
             return found
         elements = sum(unknown.size for unknown in found.layout.graph.unknowns.values())
         try:

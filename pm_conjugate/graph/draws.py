@@ -78,6 +78,9 @@ def draw_of(node: Apply, size: Value, *params: Value) -> Value:
             value.reshape(len(value), *[1] * (len(batch) - len(own)), *value.shape[1:])
             for value, own in zip(values, batches)
         ]
-        return widened(function(generators[0], *padded, (len(generators), *batch)))
+        try:
+            return widened(function(generators[0], *padded, (len(generators), *batch)))
+        except NotImplementedError as error:  # as from a CustomDist with only a logp
+            raise DeclinedError(f"{op.name} cannot be drawn from") from error
 
     return Function.of(draw, [RANDOM, *params], batch + event)

@@ -36,6 +36,10 @@ class Factor:
         return type(op).__name__.removesuffix("RV").strip("_")
 
     @property
+    def discrete(self) -> bool:
+        return not self.source.type.dtype.startswith("float")
+
+    @property
     def params(self) -> dict[str, Value]:
         return self.distribution.params if self.distribution else {}
 

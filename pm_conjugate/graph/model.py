@@ -15,7 +15,9 @@ from pytensor.graph.traversal import ancestors
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Broadcast, Input, Value, inputs_of, known
 from pm_conjugate.graph import transforms
+from pm_conjugate.graph.draws import RANDOM
 from pm_conjugate.graph.factor import Factor, require
+from pm_conjugate.graph.numbers import as_numbers, in_order_of
 from pm_conjugate.graph.translate import Translator
 from pm_conjugate.graph.variables import (
     as_input,
@@ -46,12 +48,8 @@ class Unknown:
         return self.node.size
 
     @property
-    def dtype(self) -> str:
-        return str(self.prior.source.type.dtype)
-
-    @property
     def discrete(self) -> bool:
-        return not self.dtype.startswith("float")
+        return self.prior.discrete
 
     @cached_property
     def range(self) -> tuple[Value, Value] | None:
@@ -119,6 +117,8 @@ class Graph:
             Factor(v.name, "potential", translate(v), None, v, translate) for v in model.potentials
         ]
         self.deterministics = {v.name: translate(v) for v in model.deterministics}
+        if RANDOM.name in inputs_of(*self.deterministics.values()):
+            raise DeclinedError("a Deterministic is itself random")
         self.data = {v.name: v for v in model.data_vars}
         for variable in [*self.data.values(), *model.dim_lengths.values()]:
             translate(variable)
@@ -156,9 +156,28 @@ class Graph:
         }
         return {name: value for name, value in values.items() if value is not None}
 
-    def data_in(self, factors: Iterable[Factor]) -> set[Variable]:
+    def data_in(self, factors: Iterable[Factor]) -> set[str]:
         """The `pm.Data` on which these factors depend."""
-        return {v for v in ancestors([f.source for f in factors]) if v.name in self.data}
+        return {v.name for v in ancestors([f.source for f in factors]) if v.name in self.data}
+
+    def numbers(self, key: str, data: Any) -> Array:
+        """New values for a `pm.Data` or an observed variable."""
+        return (
+            self.indices(key, data)
+            if self.is_labelled(key)
+            else as_numbers(key, self.aligned(key, data))
+        )
+
+    def aligned(self, key: str, data: Any) -> Any:
+        """Labelled data in the model's order, along a last dim that is not that of the rows."""
+        dims = self.dims.get(key) or [None]
+        if self.coords.get(dims[-1]) is None or (len(dims) == 1 and dims[0] not in self.free_dims):
+            return data
+        return in_order_of(key, data, self.coords[dims[-1]])
+
+    @cached_property
+    def free_dims(self) -> set[str]:
+        return {dim for name in self.unknowns for dim in self.dims.get(name, ()) if dim}
 
     def is_labelled(self, key: str) -> bool:
         """Whether a `pm.Data` is a builder's index, whose new values are given as labels."""

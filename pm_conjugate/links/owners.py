@@ -20,6 +20,8 @@ from pm_conjugate.expr import (
 )
 from pm_conjugate.graph.factor import Factor
 
+type Seeds = dict[str, Array]  # a number for each element of some unknowns
+
 NONE, MANY = -1, -2
 
 
@@ -38,16 +40,20 @@ def _last(owners: Array, count: int) -> Array:
     return _across(owners, axes).squeeze(axes)
 
 
-def owners_of(value: Value, name: str) -> Array:
-    """For each element of `value`, the one element of `name` that affects it, NONE or MANY."""
+def elements_of(node: Input) -> Seeds:
+    return {node.name: np.arange(node.size).reshape(node.shape)}
+
+
+def owners_of(value: Value, seeds: Seeds) -> Array:
+    """For each element of `value`, the one number among `seeds` that affects it, NONE or MANY."""
     found: dict[int, Array] = {}
 
     def of(arg: Value) -> Array:
         return np.broadcast_to(found.get(id(arg), NONE), np.shape(arg))
 
     for node in in_order([value]):
-        if isinstance(node, Input) and node.name == name:
-            found[id(node)] = np.arange(node.size).reshape(node.shape)
+        if isinstance(node, Input) and node.name in seeds:
+            found[id(node)] = seeds[node.name]
         elif any(id(arg) in found for arg in node.args):
             found[id(node)] = _through(node, [of(arg) for arg in node.args])
     return of(value)
@@ -70,15 +76,15 @@ def _through(node: Node, args: list[Array]) -> Array:
     return functools.reduce(_both, (_last(arg, arg.ndim) for arg in args))
 
 
-def owners_in(factor: Factor, name: str) -> Array:
+def owners_in(factor: Factor, seeds: Seeds) -> Array:
     """The same, for each of a factor's observations."""
     distribution = factor.distribution
     if distribution is None or distribution.parts or factor.kind == "ZeroSumNormal":
-        return owners_of(factor.log_density, name)
+        return owners_of(factor.log_density, seeds)
     cores = [
         distribution.kind.event,
         *(domain.core for domain in distribution.kind.params.values()),
     ]
     values = [factor.value, *distribution.params.values()]
-    pooled = (_last(owners_of(value, name), core) for value, core in zip(values, cores))
+    pooled = (_last(owners_of(value, seeds), core) for value, core in zip(values, cores))
     return np.broadcast_to(functools.reduce(_both, pooled), factor.shape)

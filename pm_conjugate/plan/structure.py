@@ -10,7 +10,7 @@ from pm_conjugate.errors import ImproperPosteriorError
 from pm_conjugate.expr import Array
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Graph, Unknown
-from pm_conjugate.links.owners import MANY, owners_in
+from pm_conjugate.links.owners import MANY, NONE, elements_of, owners_in
 
 
 class Cluster:
@@ -94,8 +94,8 @@ def independent_elements(cluster: Cluster, remaining: Sequence[Unknown]) -> list
     edges = []
     for factor in cluster.factors:
         for name in factor.variables:
-            owners = owners_in(factor, name).ravel()
-            rows = np.flatnonzero(owners != -1)
+            owners = owners_in(factor, elements_of(cluster.unknowns[name].node)).ravel()
+            rows = np.flatnonzero(owners != NONE)
             edges.append((vertices + rows, starts[name] + np.maximum(owners[rows], 0)))
             if np.any(owners == MANY):
                 elements = starts[name] + np.arange(cluster.unknowns[name].size)

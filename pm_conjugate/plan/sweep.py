@@ -10,7 +10,7 @@ from pm_conjugate.blocks.gaussian import GaussianBlock
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Unknown
-from pm_conjugate.links.owners import MANY, owners_in
+from pm_conjugate.links.owners import MANY, elements_of, owners_in
 from pm_conjugate.plan.candidates import (
     could_be_gaussian,
     gaussian_factors,
@@ -65,7 +65,9 @@ def sweep_of(cluster: Cluster) -> Sweep:
         lower, upper = unknown.node.bounds
         if unknown.discrete and not upper - lower < MOST_CATEGORIES:
             raise DeclinedError(f"{unknown.name} has too many possible values to enumerate")
-        if unknown.discrete and any(np.any(owners_in(f, unknown.name) == MANY) for f in factors):
+        if unknown.discrete and any(
+            np.any(owners_in(f, elements_of(unknown.node)) == MANY) for f in factors
+        ):
             raise DeclinedError(f"the elements of {unknown.name} are not conditionally independent")
     if cluster.bounding:
         raise DeclinedError("one variable bounds another through a transform")

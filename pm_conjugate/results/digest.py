@@ -4,13 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pm_conjugate.expr import Array
+from pm_conjugate.graph.factor import Factor
 
 type Digest = tuple[int, int]  # how many numbers, and the sum of their hashes
 
 
-def digest_of(values: Array) -> Digest:
-    bits = (np.ravel(values) + 0.0).view(np.uint64)
+def digest_of(factor: Factor) -> Digest:
+    """Counts differ from the same real numbers, since a mass is no density."""
+    bits = (np.ravel(factor.value) + 0.0).view(np.uint64)
+    bits += np.uint64(1 + factor.discrete)
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's mixing
         bits ^= bits >> np.uint64(31)
         bits *= np.uint64(multiplier)

@@ -32,10 +32,12 @@ def _chunks(reader: Reader, data: Mapping[str, Any]) -> list[dict[str, Any]]:
     import dask.array as da
 
     given = reader.given(data)
-    per_row = {key for user in given for key in user.row_names}
+    per_row = {key for user in given for key in (*user.keys, *user.rows_for(data).axes)}
+    if any(axis for user in given for axis in user.rows_for(data).axes.values()):
+        raise ValueError("With Dask, the rows of every input must lie along its first axis.")
     arrays = {}
     for key in data:
-        column = data[key]
+        column = reader.graph.aligned(key, data[key])
         if hasattr(column, "to_dask_array"):
             column = (
                 column if reader.graph.is_labelled(key) else column.astype(float)

@@ -73,7 +73,7 @@ class Solved:
         return Solved(Attempt(layout, list(fits)), self.digests | digests)
 
     def digest(self, name: str) -> Digest:
-        return self.digests.get(name) or digest_of(self.graph.likelihoods[name].value)
+        return self.digests.get(name) or digest_of(self.graph.likelihoods[name])
 
     @property
     def graph(self) -> Graph:

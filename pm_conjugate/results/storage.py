@@ -35,7 +35,7 @@ FORMAT_VERSION = 1
 def _sums(values: list[Value], point: Values) -> list[float]:
     """Each value at the point, as one number that depends on all its elements and their order."""
     arrays = (
-        np.nan_to_num(x.ravel().astype(float), posinf=1.0, neginf=-1.0)
+        np.nan_to_num(np.arcsinh(x.ravel().astype(float)), posinf=1.0, neginf=-1.0)
         for x in Program(values)(point)
     )
     return [float(x @ (2 + np.cos(np.arange(x.size)))) for x in arrays]
@@ -59,13 +59,19 @@ def _describe(layout: Layout, point: Values) -> dict[str, dict[str, Any]]:
     return described
 
 
+def _labels(graph: Graph) -> dict[str, list[str]]:
+    """Of the free variables' dims, since the statistics are stored by position."""
+    labelled = (dim for dim in sorted(graph.free_dims) if graph.coords[dim] is not None)
+    return {dim: [str(label) for label in graph.coords[dim]] for dim in labelled}
+
+
 def _describe_block(block: Block, point: Values) -> dict[str, Any]:
     return {"kind": ", ".join(block.names), "numbers": _sums(list(block.references), point)}
 
 
 def _describe_rows(factor: Factor, point: Values) -> dict[str, Any]:
     return {
-        "kind": str(digest_of(factor.value)),
+        "kind": str(digest_of(factor)),
         "numbers": _arguments(factor, point) + _sums([factor.value], point),
     }
 
@@ -107,6 +113,7 @@ def save(solved: Solved, path: str | os.PathLike[str]) -> None:
     text = json.dumps(
         {
             "unknowns": {name: unknown.node.shape for name, unknown in graph.unknowns.items()},
+            "labels": _labels(graph),
             "factors": _describe(solved.attempt.layout, point),
             "likelihoods": likelihoods,
             "respected": sorted(solved.attempt.layout.respected),
@@ -160,6 +167,9 @@ def _matching_layout(graph: Graph, contents: Mapping[str, Any], point: Values) -
     for name, shape in contents["unknowns"].items():
         if name not in graph.unknowns or graph.unknowns[name].node.shape != tuple(shape):
             raise DeclinedError(f"{name} was a free variable of shape {tuple(shape)}")
+    for dim, labels in _labels(graph).items():
+        if (saved := contents["labels"].get(dim, labels)) != labels:
+            raise DeclinedError(f"the dim {dim} had the labels {saved[:20]}")
     layout = lay_out(graph, frozenset(contents["respected"]))
     for name, ours in _describe(layout, point).items():
         if not _agree(saved := contents["factors"][name], ours):

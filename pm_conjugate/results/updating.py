@@ -8,13 +8,14 @@ import numpy as np
 
 from pm_conjugate.blocks.base import Block, Summary
 from pm_conjugate.engines.fit import Fit
-from pm_conjugate.engines.guard import binding_bounds, check_update, probe
+from pm_conjugate.engines.guard import binding_bounds, check_update
 from pm_conjugate.engines.run import fit_by
 from pm_conjugate.errors import DeclinedError, NotConjugateError
 from pm_conjugate.expr import Array
-from pm_conjugate.graph.batch import Likelihood, as_numbers
 from pm_conjugate.graph.factor import Factor
+from pm_conjugate.graph.rereading import Rereader
 from pm_conjugate.plan.layout import Layout
+from pm_conjugate.results.batch import Likelihood
 from pm_conjugate.results.digest import Digest, digest_of, digest_sum
 from pm_conjugate.results.solution import Solved
 
@@ -41,7 +42,10 @@ class Batch(NamedTuple):
 def likelihoods_of(layout: Layout) -> dict[str, Likelihood]:
     factors = [f for part in layout.parts for f in part.cluster.factors if f.role != "likelihood"]
     graph, fixed = layout.graph, layout.graph.data_in(factors)
-    return {name: Likelihood(graph, factor, fixed) for name, factor in graph.likelihoods.items()}
+    return {
+        name: Likelihood(Rereader(graph, factor), fixed)
+        for name, factor in graph.likelihoods.items()
+    }
 
 
 class Reader:
@@ -50,7 +54,6 @@ class Reader:
     def __init__(self, solved: Solved) -> None:
         self.solved, self.graph = solved, solved.graph
         self.rng = np.random.default_rng(0)
-        self._vetted: set[str] = set()
 
     @cached_property
     def likelihoods(self) -> dict[str, Likelihood]:
@@ -66,24 +69,17 @@ class Reader:
 
     def numbers(self, data: Mapping[str, Any], users: list[Likelihood]) -> dict[str, Array]:
         """The data as arrays, once it is clear that each key has a use and changes no prior."""
-        arrays = {
-            key: self.graph.indices(key, data[key])
-            if self.graph.is_labelled(key)
-            else as_numbers(key, data[key])
-            for key in data
-        }
         used = {key for user in users for key in user.names}
-        for key, array in arrays.items():
-            variable = self.graph.data.get(key)
-            if variable is not None and any(variable in user.fixed_by_priors for user in users):
-                if not np.array_equal(array, self.graph.translate(variable)):
-                    raise ValueError(
-                        f"{key}: it enters a prior or a Potential, so new data cannot change it."
-                    )
-            elif key not in used:
+        if unused := [key for key in data if key not in used and key not in users[0].fixed]:
+            names = ", ".join(user.name for user in users)
+            raise ValueError(
+                f"{unused[0]!r} is no input of {names}. The keys are {', '.join(sorted(used))}."
+            )
+        arrays = {key: self.graph.numbers(key, data[key]) for key in data}
+        for key in arrays.keys() & users[0].fixed:
+            if not np.array_equal(arrays[key], self.graph.translate(self.graph.data[key])):
                 raise ValueError(
-                    f"{key!r} is no input of {', '.join(u.keys[0] for u in users)}. The keys are "
-                    f"{', '.join(sorted(used))}."
+                    f"{key}: it enters a prior or a Potential, so new data cannot change it."
                 )
         return arrays
 
@@ -92,9 +88,7 @@ class Reader:
             likelihood for likelihood in self.likelihoods.values() if likelihood.is_given(data)
         ]
         if not given:
-            wanted = " or ".join(
-                repr(likelihood.keys[0]) for likelihood in self.likelihoods.values()
-            )
+            wanted = " or ".join(repr(likelihood.name) for likelihood in self.likelihoods.values())
             raise ValueError(
                 f"The observations are missing: the keys {list(data)} do not include {wanted}."
             )
@@ -103,28 +97,7 @@ class Reader:
     def factors(self, data: Mapping[str, Any]) -> list[Factor]:
         given = self.given(data)
         arrays = self.numbers(data, given)
-        factors = [likelihood.observed(arrays) for likelihood in given]
-        for likelihood in given:
-            self._vet(likelihood, arrays)
-        return factors
-
-    def _vet(self, likelihood: Likelihood, data: Mapping[str, Array]) -> None:
-        """Check, once, that a row's density does not depend on which rows come with it."""
-        name = likelihood.factor.name
-        if name in self._vetted or not (factors := likelihood.halves(data)):
-            return
-        fit = self.solved.fit_of[name]
-        point = {
-            key: value[0] for key, value in probe(fit.part, fit.typical(self.rng), self.rng).items()
-        }
-        together, *apart = self.graph.log_densities(factors, point)
-        if not np.allclose(together, np.concatenate(apart), rtol=1e-9, atol=1e-9, equal_nan=True):
-            raise ValueError(
-                f"{name}: the model mixes rows, as `x - x.mean()` does, so batches would not add "
-                "up "
-                "to the whole. Do that step outside the model."
-            )
-        self._vetted.add(name)
+        return [likelihood.observed(arrays) for likelihood in given]
 
     def block_of(self, name: str) -> Block:
         if (block := self.solved.fit_of[name].part.block_of.get(name)) is None:
@@ -150,7 +123,7 @@ class Reader:
                 raise NotConjugateError(
                     f"{factor.name} cannot be updated without its rows: {refusal}."
                 ) from None
-        return Batch(summaries, {factor.name: digest_of(factor.value) for factor in factors})
+        return Batch(summaries, {factor.name: digest_of(factor) for factor in factors})
 
     def refitted(self, fit: Fit, summaries: Mapping[str, Summary]) -> Fit:
         try:
