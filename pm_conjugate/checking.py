@@ -51,6 +51,9 @@ class CheckReport:
         self._slowest, self._least_ess = slowest["element"], float(slowest["bulk"])
         self.passed = bool(self.table["passed"].all() and self._least_ess >= _USELESS_ESS)
 
+    def __bool__(self) -> bool:
+        return self.passed
+
     def _sentences(self) -> list[str]:
         count, failed = len(self.table), int((~self.table["passed"]).sum())
         level = f"(false alarms at most {100 * self._alpha:g}%)"

@@ -46,6 +46,8 @@ def compare(
     >>> compare({name: pmc.solve(m) for name, m in models.items()}).bayes_factor.round(3).to_dict()
     {'fair': 1.0, 'flat': 0.8}
     """
+    if not isinstance(posteriors, Mapping):
+        raise TypeError("posteriors must map names to results of pmc.solve.")
     if not posteriors:
         raise ValueError("There are no models to compare.")
     evidence, first = [], next(iter(posteriors))
@@ -58,6 +60,13 @@ def compare(
             raise ValueError(
                 f"{first} and {name} were fitted to different data, so their evidence cannot be "
                 "compared."
+            )
+        if unnormalised := posterior.unnormalised:
+            raise ValueError(
+                f"{name}: {unnormalised[0]} is a Potential or has a restricting transform, so the "
+                "model's density "
+                "may not integrate to 1. If you know that it does, subtract the log_evidence "
+                "yourself."
             )
         try:
             evidence.append(posterior.log_evidence)

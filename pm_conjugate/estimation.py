@@ -12,7 +12,8 @@ def mle(model: Any = None) -> dict[str, Any]:
     """The values that maximise the likelihood of a conjugate pair or a GLM.
 
     For a pair they solve ∇a(η) = mean t(x). Priors and Potentials are ignored, except that each
-    variable stays within its prior's support. An element without data gets NaN.
+    variable stays within its prior's support. In a Beta, Gamma or Dirichlet pair, an element
+    without data gets NaN.
 
     Raises
     ------

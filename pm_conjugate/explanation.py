@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 from pm_conjugate.engines.collapsed import collapse_of
 from pm_conjugate.engines.run import Attempt, attempt, with_childless_tried
-from pm_conjugate.errors import DeclinedError, GuardError
+from pm_conjugate.errors import DeclinedError, GuardError, analysing
 from pm_conjugate.graph.model import Graph, Unknown
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.policy import UNCOMPILED
@@ -85,7 +86,7 @@ class Plan:
             if fit and self._found.complete
             else "NUTS"
             if self.method == "collapsed"
-            else "pm.sample"
+            else "sampling"
         )
         return Row(
             name, prior, f"by {method}", why_not(unknown, part, self._found.layout.respected)
@@ -127,7 +128,7 @@ class Plan:
     def __repr__(self) -> str:
         rows = [Row("variable", "prior", "posterior", ""), *self._shown()] if self._rows else []
         widths = [max((len(row[i]) for row in rows), default=0) for i in range(3)]
-        lines = [f"Method: {self.method}. {self.headline}."]
+        lines = [f"Method: {self.method}"]
         for row in rows:
             lines.append("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
             lines += textwrap.wrap(
@@ -151,7 +152,7 @@ class Plan:
 
         table = line(Row._fields, "th") + "".join(line(row, "td") for row in self._shown())
         notes = "".join(f"<p>{html.escape(text)}</p>" for text in self._why())
-        heading = f"<p>Method: <b>{self.method}</b>. {html.escape(self.headline)}.</p>"
+        heading = f"<p>Method: <b>{self.method}</b></p>"
         return f"{heading}<table>{table}</table>{notes}"
 
 
@@ -162,7 +163,6 @@ def explain(model: Any = None) -> Plan:
 
     Examples
     --------
-    >>> import pymc as pm
     >>> with pm.Model():
     ...     sigma = pm.Gamma("sigma", 2, 3)
     ...     y = pm.Normal("y", 0, sigma, observed=[1.0, 2.0])
@@ -172,15 +172,17 @@ def explain(model: Any = None) -> Plan:
     >>> plan.table.note["sigma"]
     'a Gamma on sigma is not conjugate; one on tau is, as is an InverseGamma on the variance'
     """
+    model = pm.modelcontext(model)
     rng, found = np.random.default_rng(0), None
     try:
-        graph = Graph(model)
-        found = with_childless_tried(
-            lambda respected: attempt(graph, UNCOMPILED, True, rng, respected)
-        )
-        if found.complete:
-            return Plan(found)
-        collapse_of(found.layout, choosy=True, rng=rng)
-        return Plan(found, "collapsed")
+        with analysing():
+            graph = Graph(model)
+            found = with_childless_tried(
+                lambda respected: attempt(graph, UNCOMPILED, True, rng, respected)
+            )
+            if found.complete:
+                return Plan(found)
+            collapse_of(found.layout, choosy=True, rng=rng)
+            return Plan(found, "collapsed")
     except (DeclinedError, GuardError) as refusal:
         return Plan(found, "pymc", {"collapsed" if found else "": str(refusal)})

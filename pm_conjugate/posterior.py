@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from pm_conjugate.engines.fit import Request
 from pm_conjugate.engines.run import attempt, with_childless_tried
-from pm_conjugate.errors import DeclinedError, NotConjugateError
+from pm_conjugate.errors import DeclinedError, NotConjugateError, analysing
 from pm_conjugate.explanation import Plan
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.progress import tracked
@@ -38,7 +39,6 @@ class Posterior:
 
     Examples
     --------
-    >>> import pymc as pm
     >>> with pm.Model():
     ...     rate = pm.Gamma("rate", 2, 3)
     ...     y = pm.Poisson("y", rate, observed=[4, 6])
@@ -79,6 +79,12 @@ class Posterior:
         return float(sum(fit.log_evidence for fit in self._solved.fits))
 
     @property
+    def unnormalised(self) -> list[str]:
+        """The Potentials and the restricted variables, which `log_evidence` takes as they are."""
+        restricted = [name for name, unknown in self._graph.unknowns.items() if unknown.restricted]
+        return [*(potential.name for potential in self._graph.potentials), *restricted]
+
+    @property
     def data_digest(self) -> Digest:
         """Equal for two posteriors that have seen the same numbers, in any order or split."""
         return digest_sum(map(self._solved.digest, self._graph.likelihoods))
@@ -110,7 +116,11 @@ class Posterior:
         return self._marginals[name]
 
     def __repr__(self) -> str:
-        return repr(Plan(self._solved.attempt)).replace("Method:", "Posterior by the method", 1)
+        small = [name for name, unknown in self._graph.unknowns.items() if unknown.size <= 12][:12]
+        lines = [f"Posterior ({self.method}) given {self.data_digest[0]:,} observed numbers"]
+        lines += [self.summary(small).to_string(float_format="{:.4g}".format)] if small else []
+        left = len(self._graph.unknowns) - len(small)
+        return "\n".join([*lines, f"summary() lists {left:,} more variables."] if left else lines)
 
     def prior(self, name: str) -> Marginal:
         """The prior of a free variable, from draws if it depends on others."""
@@ -123,7 +133,10 @@ class Posterior:
     def summary(
         self, var_names: Sequence[str] | None = None, ci_prob: float = 0.89
     ) -> pd.DataFrame:
-        """The mean, sd and equal-tailed interval of each element, indexed as in `az.summary`."""
+        """The mean, sd and equal-tailed interval of each element, indexed as in `az.summary`.
+
+        By default it covers the free variables. `var_names` may name Deterministics too.
+        """
         if not 0 < ci_prob < 1:
             raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob}.")
         names = list(self if var_names is None else kept_variables(self._graph, var_names))
@@ -193,7 +206,7 @@ class Posterior:
         progressbar : bool
             For Dask.
         """
-        data = dict(data.items())
+        data = self._reader.columns(data)
         if any(map(is_lazy, data.values())):
             batch, factors = lazy_batch(self._reader, data, progressbar), []
         else:
@@ -206,7 +219,7 @@ class Posterior:
         `data` holds new values of `pm.Data`. Without it, the rows are the model's own.
         """
         likelihood, labels = self._reader.named(name), self._labels
-        given = {} if data is None else dict(data.items())
+        given = {} if data is None else self._reader.columns(data, [likelihood])
         factor = likelihood.unobserved(self._reader.numbers(given, [likelihood]))
         if likelihood.has_new_rows(given):
             labels = labels.without(labels.dims_of(name, factor.value.ndim)[0])
@@ -264,11 +277,13 @@ def solve(model: Any = None) -> Posterior:
     ValueError
         If the data or a prior's parameters are invalid, or the posterior is improper.
     """
+    model = pm.modelcontext(model)
     try:
-        graph, rng = Graph(model), np.random.default_rng(0)
-        found = with_childless_tried(
-            lambda respected: attempt(graph, ("exact", "quadrature"), False, rng, respected)
-        )
+        with analysing():
+            graph, rng = Graph(model), np.random.default_rng(0)
+            found = with_childless_tried(
+                lambda respected: attempt(graph, ("exact", "quadrature"), False, rng, respected)
+            )
     except DeclinedError as refusal:
         raise NotConjugateError(f"The model cannot be solved, since {refusal}.") from None
     if not found.complete:

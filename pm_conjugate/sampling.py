@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,13 @@ from pm_conjugate.diagnostics.convergence import warn_if_unconverged
 from pm_conjugate.engines.collapsed import collapse_of
 from pm_conjugate.engines.fit import Drawn, Request
 from pm_conjugate.engines.run import Attempt, attempt
-from pm_conjugate.errors import AssumptionError, DeclinedError, GuardError, NotConjugateError
+from pm_conjugate.errors import (
+    AssumptionError,
+    DeclinedError,
+    GuardError,
+    NotConjugateError,
+    analysing,
+)
 from pm_conjugate.explanation import Plan
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
@@ -83,6 +89,8 @@ def sample(
     ('exact', (4, 1000))
     """
     chains = 4 if chains is None else chains
+    if isinstance(draws, pm.Model):
+        raise TypeError("The first argument is draws. Pass the model as model=.")
     require_counts(draws=draws, chains=chains)
     if method is not None and method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
@@ -97,12 +105,13 @@ def sample(
     try:
         if reason := "it was asked for" if method == "pymc" else _needs_pymc(model, kwargs):
             raise DeclinedError(reason)
-        return run.by_our_methods(method)
+        with analysing():
+            return run.by_our_methods(method)
     except (DeclinedError, GuardError) as refusal:
         if method not in (None, "pymc"):
             raise NotConjugateError(
                 f"The method {method!r} cannot take this model: {refusal}"
-            ) from None
+            ) from refusal.__cause__
         level = logging.WARNING if isinstance(refusal, GuardError) else logging.INFO
         run.say(f"Passing the model to pm.sample, since {refusal}.", level)
     return run.by_pymc()
@@ -122,7 +131,7 @@ def _needs_pymc(model: Any, kwargs: dict[str, Any]) -> str | None:
     if not kwargs.get("return_inferencedata", True):
         asked.append("return_inferencedata")
     if asked:
-        return f"only it can honour {asked[0]}="
+        return f"only it can know what to do with {asked[0]}="
     return None if model.root.free_RVs else "the model has no free variables"
 
 
@@ -192,7 +201,8 @@ class _Run:
         )
 
     def by_our_methods(self, method: str | None) -> xr.DataTree:
-        graph = Graph(self.model)
+        initvals = self.options.get("initvals")
+        graph = Graph(self.model, initvals if isinstance(initvals, Mapping) else None)
         request, respected = self._request(graph), frozenset[str]()
         methods = [
             m for m in UNCOMPILED if method in (None, m) or (m == "exact" and method != "collapsed")

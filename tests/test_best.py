@@ -102,3 +102,11 @@ def test_bad_arms():
         post.best("t")
     with pytest.raises(ValueError, match="'u' is no free variable"):
         post.best(["t", "u"])
+
+
+def test_arms_whose_difference_is_known():
+    with pm.Model():
+        pm.Normal("y", a := pm.Normal("a"), observed=1.0)
+        pm.Deterministic("arms", pm.math.stack([a, a + 1]))
+        found = pmc.solve().best("arms")
+    np.testing.assert_allclose(found.to_array(), [[0, 1], [1, 0]])

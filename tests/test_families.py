@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from pm_conjugate import families
 
@@ -168,3 +168,16 @@ def test_bad_input():
     for family in (families.Poisson(), CASES["Custom"][0]):
         with pytest.raises(ValueError, match="is improper"):
             family.conjugate_prior(-1.0, 2).log_normalizer()
+
+
+def test_edges_of_the_support_and_of_the_parameter_space():
+    assert (
+        families.Exponential().logpdf(-1.0, -1.0) == families.Poisson().logpdf(1.5, 0.0) == -np.inf
+    )
+    coin = families.Bernoulli()
+    assert coin.kl(coin.mle([1, 1]), 0.0) == pytest.approx(np.log(2))
+    custom = families.Custom(lambda x: x, np.exp, lambda x: 1 / special.factorial(x))
+    assert custom.mle([200, 210]) == pytest.approx(np.log(205))
+    assert custom.fisher([0.0, 300.0])[0] == pytest.approx(1)
+    with pytest.raises(ValueError, match="a parameter for each row"):
+        families.Binomial(np.array([5, 10])).mle([3, 4])

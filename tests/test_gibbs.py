@@ -147,7 +147,7 @@ def test_an_interrupt_returns_the_draws_so_far(model, monkeypatch):
     step, sweeps = gibbs.GibbsFit.step, itertools.count()
 
     def interrupted(self, state, rng):
-        if next(sweeps) == 152:  # two of them find starting points
+        if next(sweeps) == 1 + 20 + 30 + 120:  # for the guard, the starts, tuning and draws
             raise KeyboardInterrupt
         step(self, state, rng)
 
@@ -172,3 +172,21 @@ def test_labels_that_depend_on_each_other_are_declined():
         plan = pmc.explain()
     assert plan.method == "pymc"
     assert "not conditionally independent" in plan.reasons["gibbs"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_vague_priors_do_not_leave_a_component_empty(seed):
+    y = np.random.default_rng(0).normal(np.repeat([1000, 1020], 50))
+    with pm.Model():
+        z = pm.Categorical("z", pm.Dirichlet("w", [1, 1]), shape=100)
+        mu, tau = pm.Normal("mu", 0, 1e4, shape=2), pm.Gamma("tau", 0.001, 0.001, shape=2)
+        pm.Normal("y", mu[z], tau=tau[z], observed=y)
+        draws = pmc.sample(100, random_seed=seed, compute_convergence_checks=False).posterior
+    assert np.abs(np.sort(draws["mu"]) - [1000, 1020]).max() < 1.5
+
+
+def test_initial_labels_are_used():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu", 0, 10, shape=2)[_labels()], 0.1, observed=[-5] * 3 + [5] * 3)
+        draws = pmc.sample(100, random_seed=0, initvals={"z": [1, 1, 1, 0, 0, 0]}).posterior
+    assert np.all(draws["mu"][..., 0] > 4)

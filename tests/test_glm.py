@@ -247,3 +247,24 @@ def test_uncentred_predictors_in_any_units_and_large_responses(family):
     model = pmc.glm(y, X, family, "log", prior="flat")
     assert np.abs((pmc.mle(model)["beta"] - expected.params) / expected.bse).max() < 1e-4
     assert pmc.explain(model).method == "metropolis"
+
+
+def test_the_default_priors_allow_for_the_offset():
+    y, offset = np.random.default_rng(0).normal([[0], [1000]], 1, (2, 30))
+    post = pmc.solve(pmc.glm(y, np.ones(30), offset=offset))
+    assert post["beta"].mean().item() == pytest.approx(np.mean(y - offset), abs=0.01)
+    counts = pmc.solve(pmc.glm([3, 5, 4], np.ones(3), "poisson", offset=np.full(3, 200)))
+    assert counts["beta"].mean().item() == pytest.approx(
+        special.digamma(12) - np.log(3) - 200, abs=0.01
+    )
+
+
+def test_rows_whose_indexes_differ_are_not_paired():
+    table = pd.DataFrame({"y": [3.0, 1, 2], "x": [1.0, 2, 3]})
+    with pytest.raises(ValueError, match="X and y have different indexes"):
+        pmc.glm(table.y.sort_values(), table[["x"]])
+
+
+def test_an_exact_fit_has_no_estimate():
+    with pytest.raises(ValueError, match="mu fits the data exactly"):
+        pmc.mle(pmc.normal_inverse_gamma([1.0, 1.0]))

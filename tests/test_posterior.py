@@ -290,3 +290,64 @@ def test_a_mass_is_not_compared_with_a_density():
     }
     with pytest.raises(ValueError, match="different data"):
         pmc.compare(posts)
+
+
+@pytest.mark.parametrize("prior", [pm.DiscreteUniform, pm.Uniform])
+@pytest.mark.parametrize("width", [1, 3])
+def test_loo_beside_a_sharp_change_point(prior, width):
+    t, y = np.arange(12), np.repeat([1000, 10], 6)
+
+    def solved(rows):
+        with pm.Model():
+            early, late = pm.Gamma("rate", 1, 0.01, shape=2)
+            pm.Poisson("y", pt.switch(prior("s", 0, 11) >= t[rows], early, late), observed=y[rows])
+            return pmc.solve()
+
+    post, labels = solved(t), t // width
+    expected = [post.log_evidence - solved(labels != k).log_evidence for k in np.unique(labels)]
+    np.testing.assert_allclose(post.loo(groups=labels).elpd_i, expected, atol=1e-5)
+
+
+def test_new_rows_can_tie_scalars_that_were_independent():
+    def model(g, y, groups=2):
+        with pm.Model() as model:
+            sd = pm.HalfNormal("s", 5, shape=groups)[pm.Data("g", g)]
+            pm.Normal("y", pm.Normal("a", 0, 10), sd, observed=y)
+        return model
+
+    g, y = np.repeat([0, 1], 3), np.array([0, 0.5, -0.5, 5, 5.5, 4.5])
+    later = pmc.solve(model(g[:3], y[:3])).update({"g": g[3:], "y": y[3:]})
+    assert later.log_evidence == pytest.approx(pmc.solve(model(g, y)).log_evidence, abs=1e-4)
+    with pytest.raises(pmc.NotConjugateError, match="tie 3 scalars together"):
+        pmc.solve(model(g[:3], y[:3], 3)).update({"g": [1, 2], "y": [1.0, 2.0]})
+
+
+def test_as_prior_keeps_variables_without_data():
+    with pm.Model(coords={"k": ["a", "b"]}):
+        rate = pm.Gamma("rate", 2, 3)
+        pm.Poisson("y", rate, observed=[4, 6])
+        pm.Poisson("next", rate * pm.Data("hours", [1.0, 2.0]), dims="k")
+        post = pmc.solve()
+    with pm.Model():
+        assert list(post.as_prior()) == ["rate", "next"]
+        assert pmc.solve()["next"].mean().sel(k="b").item() == pytest.approx(4.8, abs=0.03)
+
+
+def test_potentials_are_not_compared():
+    with pm.Model():
+        pm.Potential("data", pm.logp(pm.Normal.dist(pm.Normal("m")), 1.0))
+        with pytest.raises(ValueError, match="a: data is a Potential"):
+            pmc.compare({"a": pmc.solve()})
+
+
+def test_bad_inputs_to_a_prediction():
+    with pytest.raises(ValueError, match="must not be negative, but found -1"):
+        pmc.solve(pmc.gamma_poisson([1], exposure=[2])).predictive("y", {"exposure": [-1]})
+    with pytest.raises(ValueError, match=r"n: each value must be a whole number, but found 2\.5"):
+        pmc.solve(pmc.beta_binomial([1], [2])).predictive("y", {"n": [2.5]})
+
+
+def test_the_repr_shows_what_has_been_learnt(rates):
+    later = rates.update(pd.DataFrame({"y": [5], "groups": ["s"], "date": ["today"]}))
+    assert "given 4 observed numbers" in repr(later)
+    assert "1.6" in repr(later)

@@ -132,15 +132,13 @@ def test_draws_are_continuous_and_independent():
     assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 0.015
 
 
-def test_a_density_too_rough_is_handed_over():
+def test_a_density_too_rough_is_handed_over(caplog):
     with pm.Model():
         x, y = pm.Normal("x"), pm.Normal("y")
         pm.Potential("p", 0.1 * pt.sin(3000 * x * y))
-        plan = pmc.explain()
-        with pytest.raises(pmc.NotConjugateError, match="did not reach its tolerance"):
-            pmc.solve()
-    assert plan.method == "metropolis"
-    assert "did not reach its tolerance" in str(plan)
+        with caplog.at_level("INFO", "pymc"):
+            assert pmc.sample(random_seed=0).posterior.attrs["method"] == "metropolis"
+    assert "Gave up quadrature, since the integration did not reach its tolerance" in caplog.text
 
 
 def _panel(seed, rows, groups):
@@ -354,3 +352,25 @@ def test_fewer_nodes_give_the_same_answers(rows, groups, monkeypatch):
     for few, every in zip(*found):
         np.testing.assert_allclose(few, every, atol=1e-4)
         assert not np.array_equal(few, every) or rows < 100
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_narrow_ridge_is_followed_from_box_to_box(seed):
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, 300, 60))
+    y = 2 * np.sin(3.7 * t + 1) + rng.normal(0, 0.5, 60)
+    with pm.Model():
+        f, a = pm.Uniform("f", 0, 10), pm.Normal("a", 0, 3, shape=2)
+        pm.Normal(
+            "y", a[0] * pt.sin(f * t) + a[1] * pt.cos(f * t), pm.HalfNormal("s", 2), observed=y
+        )
+        post = pmc.solve()
+    angles, s = np.linspace(3.69, 3.71, 401)[:, None] * t, np.linspace(0.2, 2.5, 300)[:, None, None]
+    axes, lengths, _ = np.linalg.svd(3 * np.stack([np.sin(angles), np.cos(angles)], -1), False)
+    along, spread = np.square(y @ axes), lengths**2 + s**2
+    squares = (along / spread).sum(-1) + (y @ y - along.sum(-1)) / s[..., 0] ** 2
+    logs = -(squares + np.log(spread).sum(-1) + 60 * np.log(2 * np.pi)) / 2 - 58 * np.log(s[..., 0])
+    logs += stats.halfnorm.logpdf(s[..., 0], 0, 2)
+    assert post.log_evidence == pytest.approx(
+        special.logsumexp(logs) + np.log(5e-5 * 2.3 / 299 / 10), abs=1e-4
+    )

@@ -337,3 +337,30 @@ def test_a_variable_without_data_follows_its_prior(declare, exact):
     assert posterior.attrs["method"] == "exact"
     below = (posterior["x"].values[..., None] <= points).mean(axis=(0, 1))
     np.testing.assert_allclose(below, exact.cdf(points), atol=0.015)
+
+
+def test_rarer_distributions():
+    ring = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
+    with pm.Model():
+        pm.Normal("y", pm.CAR("a", np.zeros(4), ring, 0.5, 1.0), observed=np.ones(4))
+        pm.Categorical("z", pm.StickBreakingWeights("w", 1.0, 1), observed=[0, 1, 1])
+        pm.DiracDelta("two", 2)
+        posterior = pmc.sample(random_seed=0).posterior
+    assert posterior.attrs["method"] == "metropolis"
+    assert_moments(posterior["a"], 0.5, np.linalg.inv(3 * np.eye(4) - ring / 2)[0, 0] ** 0.5, 1500)
+    assert_moments(posterior["w"][..., 0], 0.4, 0.2)
+    assert np.all(posterior["two"] == 2)
+
+
+def test_a_model_that_breaks_the_analysis_goes_to_pymc(model, handed_over, caplog, monkeypatch):
+    monkeypatch.setattr("pm_conjugate.plan.layout.choose_blocks", lambda *_: 1 / 0)
+    assert pmc.sample(model=model).posterior.attrs["method"] == "pymc"
+    assert "our analysis failed (ZeroDivisionError" in caplog.text
+    with pytest.raises(pmc.NotConjugateError, match="our analysis failed"):
+        pmc.solve(model)
+
+
+def test_a_non_centred_scale_gets_no_useless_advice():
+    with pm.Model():
+        pm.Normal("y", pm.HalfNormal("t") * pm.Normal("z", shape=3), observed=[1.0, 2, 3])
+        assert "it scales Gaussian variables" in pmc.explain().table.note["t"]

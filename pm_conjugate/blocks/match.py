@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from pm_conjugate.blocks.tally import Tally, likely_point
-from pm_conjugate.errors import DeclinedError
+from pm_conjugate.errors import DeclinedError, InvalidInputError
 from pm_conjugate.expr import Broadcast, Node, SumBy, Value, inputs_of, known, total
 from pm_conjugate.families import priors
 from pm_conjugate.families.priors import Prior, Statistics
@@ -176,7 +176,7 @@ class Match:
             finite = finite & np.isfinite(sum(statistics))
         problem = f"{self.factor.name}: each observation needs finite inputs and a positive density"
         require(finite, self.factor.value, problem)
-        raise ValueError(f"{problem}.")
+        raise InvalidInputError(f"{problem}.")
 
 
 # Each of these turns statistics of a parameter into those of θ, and what that adds to `log_base`.

@@ -29,7 +29,7 @@ from pm_conjugate.expr import (
 )
 from pm_conjugate.families import priors
 from pm_conjugate.families.priors import Prior
-from pm_conjugate.graph.factor import Factor
+from pm_conjugate.graph.factor import Factor, require
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.links.pick import is_constant
 from pm_conjugate.terms.table import Law, terms_of
@@ -213,6 +213,11 @@ class PairBlock(Block):
         ]
         with np.errstate(all="ignore"):
             if match.term.kernel in ("positive", "matrix"):
+                require(
+                    coef >= 0,
+                    coef,
+                    f"{factor.name}: what multiplies {match.term.param} must not be negative",
+                )
                 multiple = np.where(index < 0, 1.0, coef**match.power)
                 fields[1] = fields[1] / multiple.reshape(multiple.shape + (1,) * len(self.event))
             elif self.conjugate is priors.Beta:

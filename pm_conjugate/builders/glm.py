@@ -156,6 +156,7 @@ def glm(
         model,
     )
     columns = X.to_frame() if isinstance(X, pd.Series) else X
+    table.require_aligned("X", columns)
     numbers = as_numbers("X", columns)
     design = table.column("X", numbers[:, None] if numbers.ndim == 1 else numbers, dim="coef")
     table.coords[coef := table.name("coef")] = list(
@@ -172,16 +173,18 @@ def glm(
         table.require_counts(trials if binary else np.inf)
     fixed = None if dispersion is None else table.prior("dispersion", dispersion, ())
     typical = _typical_predictor(table.y / scale, trials, LINKS[link], binary)
-    spread = (
-        abs(typical) + np.std(table.y / scale)
-        if link == "identity"
-        else abs(typical)
-        if link == "inverse"
-        else 1.0
+    # What the coefficients have to explain, on the scale of the linear predictor.
+    unexplained = np.atleast_1d((table.y / scale if link == "identity" else typical) - shift)
+    level, variation = (abs(unexplained.mean()), unexplained.std()) if len(table.y) else (0.0, 0.0)
+    spread = level + variation if link in ("identity", "inverse") else max(1.0, variation)
+    noise_scale = (
+        np.std(table.y - (shift * scale if link == "identity" else 0)) if len(table.y) else 0.0
     )
     centre = table.prior("prior_mean", prior_mean, (coef,), positive=False)
     sd = table.prior(
-        "prior_sd", _wide_sd(design, spread or 1.0) if prior_sd is None else prior_sd, (coef,)
+        "prior_sd",
+        _wide_sd(design, spread or 1.0, level) if prior_sd is None else prior_sd,
+        (coef,),
     )
     if prior == "conjugate":
         inside = (
@@ -234,7 +237,7 @@ def glm(
             beta = (
                 pm.Normal(mu=centre, sigma=sd, **placed) if prior == "normal" else pm.Flat(**placed)
             )
-            noise = _dispersion(table, kind) if fixed is None else fixed
+            noise = _dispersion(table, kind, noise_scale) if fixed is None else fixed
 
         def mean_at(design: Any, shift: Any, scale: Any) -> Any:
             mean = LINKS[link].response(design @ beta if offset is None else design @ beta + shift)
@@ -262,22 +265,20 @@ def _typical_predictor(y: Array, trials: Array, link: Link, binary: bool) -> flo
         return float(np.nan_to_num(link.of_mean(np.asarray(mean)), posinf=1, neginf=-1))
 
 
-def _wide_sd(design: Array, spread: float) -> Array:
+def _wide_sd(design: Array, spread: float, level: float) -> Array:
     """Five `spread` for each sd of a column. A constant one must offset the others' means."""
     if not len(design):
         return np.full(design.shape[1], 5 * spread)
     means, sds = design.mean(axis=0), np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), 0)
-    reach = np.sqrt(1 + np.square(means[sds > 0] / sds[sds > 0]).sum())
+    reach = np.sqrt(1 + np.square(means[sds > 0] / sds[sds > 0]).sum()) + level / spread / 2
     return np.asarray(
         5 * spread / np.where(sds > 0, sds, np.where(means != 0, np.abs(means), 1) / reach)
     )
 
 
-def _dispersion(table: Table, kind: Family) -> Any:
+def _dispersion(table: Table, kind: Family, noise_scale: float) -> Any:
     if kind.dispersion is None:
         return None
     if kind.dispersion == "sigma":
-        return pm.HalfNormal(
-            table.name("sigma"), 2 * float(np.std(table.y) if len(table.y) else 0) or 1.0
-        )
+        return pm.HalfNormal(table.name("sigma"), 2 * noise_scale or 1.0)
     return pm.LogNormal(table.name(kind.dispersion), 1, 2)

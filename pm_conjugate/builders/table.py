@@ -35,6 +35,7 @@ class Table:
             repeat += 1
             self._pattern = f"{{}}_{repeat}"
 
+        self._index = y.index if isinstance(y, pd.Series | pd.DataFrame) else None
         self.columns = list(y.columns) if isinstance(y, pd.DataFrame) else None
         values = as_numbers("y", y).astype(float)
         values = values[None] if values.ndim == event else values
@@ -65,6 +66,14 @@ class Table:
         skipped = ~self._kept.reshape(-1, *[1] * (holds.ndim - 1)) if holds.ndim else False
         require(holds | skipped, values, f"{key}: each value must be {wording}")
 
+    def require_aligned(self, key: str, data: Any) -> None:
+        labelled = self._index is not None and isinstance(data, pd.Series | pd.DataFrame)
+        if labelled and len(data) == len(self._kept) and not data.index.equals(self._index):
+            raise ValueError(
+                f"{key} and y have different indexes. Align them, or pass arrays to pair the rows "
+                "by position."
+            )
+
     def require_outcomes(self, holds: Any, wording: str) -> None:
         self.check("y", self._all, holds(self._all), wording)
 
@@ -89,6 +98,7 @@ class Table:
         declare: bool = True,
     ) -> Array:
         """An input that is one number, or has a value, or with `dim` a vector, for each row."""
+        self.require_aligned(key, data)
         values = as_numbers(key, data).astype(float, copy=False)
         if values.shape[:1] not in ((), self._kept.shape) or values.ndim != (
             2 if dim else min(values.ndim, 1)
@@ -113,6 +123,7 @@ class Table:
                 f"groups: expected {len(self._kept)} labels, as in y, but found the shape "
                 f"{np.shape(groups)}."
             )
+        self.require_aligned("groups", groups)
         labels = pd.Categorical(groups)
         self.check("groups", np.asarray(groups), labels.codes >= 0, "a label, and not missing")
         self.coords[self.name("group")] = labels.categories.tolist()
@@ -147,6 +158,8 @@ class Table:
         self.inputs = {
             key: pm.Data(self.name(key), x, dims=dims) for key, (x, dims) in self._data.items()
         }
+        if "n" in self.inputs:
+            self.inputs["n"].tag.whole = True  # though held as floats, beyond the reach of 32 bits
         if "groups" in self.inputs:
             self.inputs["groups"].tag.indexes = self.name("group")  # lets new data give labels
         return self

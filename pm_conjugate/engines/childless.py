@@ -18,7 +18,8 @@ def with_childless(layout: Layout, values: Values, size: int, rng: np.random.Gen
     for unknown in layout.childless:
         prior = unknown.prior
         try:
-            (values[unknown.name],) = Program([unknown.draw])(values)
+            (drawn,) = Program([unknown.draw])(values)
+            values[unknown.name] = drawn if len(drawn) == size else drawn.repeat(size, axis=0)
         except (ValueError, DeclinedError):
             raise AssumptionError({unknown.name}) from None
         if unknown.parents:

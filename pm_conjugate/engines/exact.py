@@ -3,7 +3,7 @@
 import numpy as np
 
 from pm_conjugate.engines.conditionals import draw_blocks
-from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
+from pm_conjugate.engines.fit import NO_NODES, Drawn, Fit, Nodes, Request
 from pm_conjugate.expr import Values
 from pm_conjugate.plan.part import Part
 
@@ -15,7 +15,7 @@ class ExactFit(Fit):
         self.part, self.log_evidence = part, float(part.log_density)
 
     def nodes(self, elements: int = 1) -> Nodes:
-        return Nodes({}, np.ones(1), np.zeros(1, int))
+        return NO_NODES
 
     def typical(self, rng: np.random.Generator) -> Values:
         return {}

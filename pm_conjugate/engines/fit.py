@@ -16,8 +16,15 @@ class Nodes(NamedTuple):
     """
 
     values: Values
-    weights: Array
+    log_weights: Array
     clique: Array
+
+    @property
+    def weights(self) -> Array:
+        return np.asarray(np.exp(self.log_weights))
+
+
+NO_NODES = Nodes({}, np.zeros(1), np.zeros(1, int))
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,10 @@ class Fit:
     def nodes(self, elements: int = 1) -> Nodes:
         """`elements` is how many functions will be averaged, in case fewer nodes can serve many."""
         raise NotImplementedError
+
+    def every_node(self) -> Nodes:
+        """Also those of next to no weight, which may matter once some data are left out."""
+        return self.nodes()
 
     def typical(self, rng: np.random.Generator) -> Values:
         """One random value of the remaining unknowns, from where the posterior has mass."""

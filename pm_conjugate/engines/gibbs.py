@@ -7,7 +7,8 @@ import numpy as np
 
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Drawn, Fit, Request
-from pm_conjugate.engines.space import Space, prior_draws
+from pm_conjugate.engines.space import Space
+from pm_conjugate.engines.starts import by_the_data, near_the_prior
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import (
     Array,
@@ -29,7 +30,8 @@ from pm_conjugate.terms.pointwise import pointwise_log_density
 
 type Update = Callable[[Values, np.random.Generator], Values]
 
-DEFAULT_TUNE = 300
+DEFAULT_TUNE = 250
+_TRIAL_SWEEPS = 20
 _CANDIDATES = 6  # of a slice, evaluated together
 
 
@@ -151,9 +153,9 @@ class GibbsFit(Fit):
         self.slices = [SliceUpdate(found) for found in self.sweep.sliced]
         self.labels = [LabelUpdate(found) for found in self.sweep.labels]
         self.updates: list[Update] = [
-            *self.labels,
             *map(BlockUpdate, self.sweep.blocks),
             *self.slices,
+            *self.labels,
         ]
 
     @cached_property
@@ -162,43 +164,53 @@ class GibbsFit(Fit):
             [add_all(np.sum(pointwise_log_density(f)) for f in self.part.cluster.factors)]
         )
 
-    def start(self, request: Request) -> Values:
-        """Continuous unknowns near the middle of their priors, and labels drawn from theirs."""
-        rng, space = request.rng, Space([u for u in self.unknowns if not u.discrete])
-        drawn = prior_draws(self.unknowns, rng, 50)
-        points = np.nan_to_num(space.unconstrain(drawn), nan=0, posinf=0, neginf=0)
-        low, middle, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
-        middle = np.where(np.isfinite(space.least) & (high - low > 10), 0, middle)  # a vague scale
-        jitter = np.where(high > low, np.minimum(high - low, 2), 2) / 4
-        state = space.constrain(middle + jitter * rng.uniform(-1, 1, (request.chains, space.size)))[
-            0
-        ]
-        for unknown in (unknown for unknown in self.unknowns if unknown.discrete):
-            lower, upper = map(int, unknown.node.bounds)
-            state[unknown.name] = rng.integers(
-                lower, upper + 1, (request.chains, *unknown.node.shape)
-            )
+    def start(self, request: Request, count: int) -> Values:
+        """A third of the starts have labels from the parameters, from the data, and at random."""
+        rng, state = request.rng, near_the_prior(self.unknowns, request.rng, count)
         for chain, given in enumerate(request.initvals):
             for name in given.keys() & state.keys():
-                state[name][chain] = given[name]
+                state[name][chain :: request.chains] = given[name]
+        kind = np.arange(count) // request.chains % 3
+        for update, found in zip(self.labels, self.sweep.labels):
+            if all(update.name in given for given in request.initvals or [{}]):
+                continue
+            wished, drawn = state[update.name], update(state, rng)[update.name]
+            if (kind == 1).any() and (
+                clustered := by_the_data(found, rng, int(np.sum(kind == 1)))
+            ) is not None:
+                wished[kind == 1] = clustered
+            scores = np.take_along_axis(
+                update.scores(state), wished.reshape(1, count, -1) - update.first, 0
+            )
+            possible = np.isfinite(scores[0]) & (kind > 0)[:, None]
+            state[update.name] = np.where(possible.reshape(wished.shape), wished, drawn)
         return state
 
     def step(self, state: Values, rng: np.random.Generator) -> None:
         for update in self.updates:
             state.update(update(state, rng))
 
-    def settled(self, request: Request) -> Values:
-        """A state after one sweep, at which the joint density is positive."""
-        state = self.start(request)
-        with np.errstate(all="ignore"):
+    @np.errstate(all="ignore")
+    def settled(self, request: Request, compete: bool = False) -> Values:
+        """A state of positive density. With `compete`, the best of three times as many."""
+        state = self.start(request, request.chains * (3 if compete else 1))
+        space, score = Space([u for u in self.unknowns if not u.discrete]), 0.0
+        for sweep in range(_TRIAL_SWEEPS if compete else 1):
             self.step(state, request.rng)
+            if not compete or sweep >= _TRIAL_SWEEPS - 3:
+                # In unconstrained coordinates, or an empty component's tiny precision would win.
+                score += self.log_joint(state)[0] + np.nan_to_num(
+                    space.constrain(space.unconstrain(state))[1], nan=-1e3, neginf=-1e3
+                )
+        best = np.sort(np.argsort(-np.nan_to_num(score, nan=-np.inf))[: request.chains])
+        state = {name: value[best] for name, value in state.items()}
         if not np.isfinite(self.log_joint(state)[0]).all():
             raise DeclinedError("no starting point with a positive density was found")
         return state
 
     def sample(self, request: Request) -> Drawn:
         """On an interrupt, the draws so far are returned."""
-        state = self.settled(request)
+        state = self.settled(request, compete=bool(self.labels) and not any(request.initvals))
         tune = DEFAULT_TUNE if request.tune is None else request.tune
         kept = {
             name: np.empty((request.chains, request.draws, *x.shape[1:]), x.dtype)

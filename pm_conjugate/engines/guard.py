@@ -83,7 +83,7 @@ def binding_bounds(fit: Fit) -> set[str]:
     binding = set()
     for block in fit.part.blocks:
         for unknown in block.flattened:
-            values, weights, _ = fit.nodes()
+            values, weights = (nodes := fit.nodes()).values, nodes.weights
             assert unknown.prior.distribution
             (lower, upper), params = (
                 unknown.prior.distribution.bounds,

@@ -12,7 +12,7 @@ from pm_conjugate.blocks.tally import Tally
 from pm_conjugate.engines.search import scattered_points
 from pm_conjugate.engines.space import Space
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, Program, Values, add_all
+from pm_conjugate.expr import Array, Program, Values, add_all, known
 from pm_conjugate.families import priors
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Unknown
@@ -44,7 +44,9 @@ def _by_moments(unknown: Unknown, factors: Sequence[Factor]) -> Maximiser | None
 
 def _by_least_squares(latents: Sequence[Unknown], factors: Sequence[Factor]) -> Maximiser:
     block = GaussianBlock(latents, factors)
-    if culprit := block.undetermined():
+    if not any(
+        factor.kind == "MvNormal" and not known(factor.params["cov"]) for factor in factors
+    ) and (culprit := block.undetermined()):
         raise ValueError(
             "The design is rank-deficient: the data do not determine every element of "
             f"{culprit.name}."
@@ -78,7 +80,7 @@ def _by_newton(
         if (point := polished(log_likelihood, mode)) is None:
             culprit = space.owner(int(np.argmax(np.abs(mode.root).max(axis=1)))).name
             raise ValueError(
-                f"{culprit}: the likelihood has no single maximum inside the variable's support."
+                f"{culprit}: the likelihood has no single smooth maximum inside its support."
             )
         points[0] = point
         return space.constrain(point[None], others)[0]
@@ -120,6 +122,11 @@ def maximum_likelihood(cluster: Cluster) -> Values:
         before = dict(values)
         for step in steps:
             values |= step(values)
+        if latents and not all(np.isfinite(values[latent.name]).all() for latent in latents):
+            raise ValueError(
+                f"{latents[0].name} fits the data exactly, so the likelihood grows without bound "
+                "as the variance shrinks."
+            )
         if len(steps) == 1 or all(
             np.allclose(values[k], before[k], rtol=1e-9, atol=1e-12, equal_nan=True) for k in before
         ):

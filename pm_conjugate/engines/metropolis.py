@@ -126,7 +126,9 @@ class MetropolisFit(Fit):
         weights = self.pilot.weights
         heavy = weights > 1e-15
         return Nodes(
-            self._values(self.pilot.points[heavy]), weights[heavy], np.zeros(heavy.sum(), int)
+            self._values(self.pilot.points[heavy]),
+            np.log(weights[heavy]),
+            np.zeros(heavy.sum(), int),
         )
 
     def typical(self, rng: np.random.Generator) -> Values:

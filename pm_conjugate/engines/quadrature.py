@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
@@ -16,10 +17,11 @@ from pm_conjugate.numerics.cubature import Integral, integrate
 from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
 from pm_conjugate.numerics.thinning import thinned
 from pm_conjugate.plan.part import Part
+from pm_conjugate.plan.policy import MOST_QUADRATURE_SCALARS
 
 _MOST_CASES = 4_000_000
 _NEGLIGIBLE_TAIL = 1e-9  # in the outer quarter of the values tried of an unbounded count
-_NEGLIGIBLE_WEIGHT = 1e-15
+_NEGLIGIBLE_LOG_WEIGHT = -35.0
 _MOST_NODE_VALUES = 300_000  # nodes times elements, beyond which fewer nodes are worth finding
 _DEGREES = {1: (30, 12), 2: (15, 7)}  # of those nodes' exactness, over a wide and a narrow range
 _BUDGET = 3e9  # nanoseconds, after which a sampler is likely to be quicker
@@ -31,14 +33,14 @@ class Enumeration:
 
     log_value: float
     cases: Array
-    weights: Array
+    log_weights: Array
     error: float = 0.0
 
     def nodes(self) -> tuple[Array, Array]:
-        return self.cases, self.weights
+        return self.cases, self.log_weights
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
-        return np.asarray(rng.choice(self.cases, size, p=self.weights))
+        return np.asarray(rng.choice(self.cases, size, p=np.exp(self.log_weights)))
 
 
 class QuadratureFit(Fit):
@@ -54,11 +56,25 @@ class QuadratureFit(Fit):
             self.reference = self._points[np.argmax(self.target(self._points))].copy()
             for clique in self.cliques:
                 self.reference[clique] = self._modes(clique, self._points[:, clique])[0].point
+            if not self._is_separable():  # as when new rows tie what the first ones left apart
+                self.cliques = [np.arange(self.space.size)]
+                if self.space.size > MOST_QUADRATURE_SCALARS:
+                    raise DeclinedError(f"the data tie {self.space.size} scalars together")
         self.integrals = [self._integral(clique) for clique in self.cliques]
         self.error = sum(integral.error for integral in self.integrals)
         self.log_evidence = sum(integral.log_value for integral in self.integrals)
         if len(self.cliques) > 1:
             self.log_evidence -= (len(self.cliques) - 1) * self.target(self.reference[None])[0]
+
+    def _is_separable(self) -> bool:
+        """Whether the cliques' changes to the log density add up, at random points."""
+        for point in self.reference + np.random.default_rng(0).normal(0, 0.3, (3, self.space.size)):
+            alone = [self._embedded(clique, point[None, clique]) for clique in self.cliques]
+            centre, together, *each = self.target(np.vstack([self.reference, point, *alone]))
+            excess = together - centre - np.sum(each - centre)
+            if not abs(excess) < 1e-8 + 1e-13 * len(each) * abs(together):
+                return False
+        return True
 
     def _embedded(self, clique: Array, points: Array) -> Array:
         whole = np.tile(self.reference, (len(points), 1))
@@ -106,8 +122,8 @@ class QuadratureFit(Fit):
         heights = self._log_density(clique)(cases)
         if not np.isfinite(top := heights.max()):
             raise nowhere_finite(self.part)
-        weights = np.exp(heights - top)
-        return Enumeration(top + np.log(weights.sum()), cases, weights / weights.sum())
+        log_value = top + np.log(np.exp(heights - top).sum())
+        return Enumeration(log_value, cases, heights - log_value)
 
     def _integral(self, clique: Array) -> Integral | Enumeration:
         """Widen the range of each unbounded count until its ends hold no mass."""
@@ -130,9 +146,9 @@ class QuadratureFit(Fit):
                 if not crowded.any() or widths.max() > 1e5:
                     raise
             else:
-                points, weights = integral.nodes()
+                points, log_weights = integral.nodes()
                 near_end = np.abs(points[:, -len(discrete) :, None] - windows) < widths[:, None] / 4
-                crowded &= np.tensordot(weights, near_end, 1) > _NEGLIGIBLE_TAIL
+                crowded &= np.tensordot(np.exp(log_weights), near_end, 1) > _NEGLIGIBLE_TAIL
                 if not crowded.any():
                     return integral
             windows += crowded * widths[:, None] * [-1, 1]
@@ -141,42 +157,51 @@ class QuadratureFit(Fit):
     def _values(self, points: Array) -> Values:
         return self.space.constrain(self.space.clamped(points))[0]
 
-    def _gathered(self, thin: bool) -> Nodes:
+    def _gathered(self, least: float, thin: bool = False) -> Nodes:
         points, weights = [], []
         for clique, integral in zip(self.cliques, self.integrals):
-            places, masses = integral.nodes()
-            heavy = masses > _NEGLIGIBLE_WEIGHT
-            places, masses = places[heavy], masses[heavy] / masses[heavy].sum()
-            if thin and isinstance(integral, Integral) and np.all(clique < self.space.reals):
+            places, logs = integral.nodes()
+            places, logs = places[logs > least], special.log_softmax(logs[logs > least])
+            if (
+                thin
+                and isinstance(integral, Integral)
+                and integral.is_smooth
+                and len(integral.cases) == 1
+            ):
                 # Over a narrow range of a logarithm or a logit, everything is nearly a polynomial.
+                masses = np.exp(logs)
                 spread = np.sqrt(masses @ np.square(places - masses @ places))
-                narrow = np.isfinite(self.space.least[clique]).all() and spread.max() < 0.05
+                reals = len(integral.chart.root)
+                narrow = np.isfinite(self.space.least[clique[:reals]]).all() and spread.max() < 0.05
                 kept, masses = thinned(
-                    integral.chart.to_t(places), masses, _DEGREES[len(clique)][int(narrow)]
+                    integral.chart.to_t(places[:, :reals]), masses, _DEGREES[reals][int(narrow)]
                 )
-                places = places[kept]
+                places, logs = places[kept], np.log(masses)
             points.append(self._embedded(clique, places))
-            weights.append(masses)
+            weights.append(logs)
         which = np.arange(len(weights)).repeat([len(w) for w in weights])
         return Nodes(self._values(np.vstack(points)), np.concatenate(weights), which)
 
     @cached_property
-    def _all_nodes(self) -> Nodes:
-        return self._gathered(thin=False)
+    def _likely_nodes(self) -> Nodes:
+        return self._gathered(_NEGLIGIBLE_LOG_WEIGHT)
 
     @cached_property
     def _few_nodes(self) -> Nodes:
-        return self._gathered(thin=True)
+        return self._gathered(_NEGLIGIBLE_LOG_WEIGHT, thin=True)
 
     def nodes(self, elements: int = 1) -> Nodes:
-        many = elements > 1 and elements * len(self._all_nodes.weights) > _MOST_NODE_VALUES
-        return self._few_nodes if many else self._all_nodes
+        many = elements > 1 and elements * len(self._likely_nodes.clique) > _MOST_NODE_VALUES
+        return self._few_nodes if many else self._likely_nodes
+
+    def every_node(self) -> Nodes:
+        return self._gathered(-np.inf)
 
     def typical(self, rng: np.random.Generator) -> Values:
         point = self.reference.copy()
         for clique, integral in zip(self.cliques, self.integrals):
-            places, weights = integral.nodes()
-            some = rng.choice(places, 8, p=weights / weights.sum())
+            places, log_weights = integral.nodes()
+            some = rng.choice(places, 8, p=special.softmax(log_weights))
             point[clique] = some[np.argmin(np.abs(some).max(axis=1))]
         return self._values(point[None])
 

@@ -44,6 +44,8 @@ class Reduce(Node):
 
     @staticmethod
     def of(function: np.ufunc, x: Value, axis: int | Shape | None = None) -> Value:
+        if not np.ndim(x):
+            return x
         if not isinstance(x, Node):
             return function.reduce(x, axis=axis)
         axes = range(x.ndim) if axis is None else (axis,) if isinstance(axis, int) else axis

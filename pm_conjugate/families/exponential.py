@@ -49,7 +49,7 @@ class ExponentialFamily:
 
     def h(self, x: ArrayLike) -> Array:
         """The base measure."""
-        return np.asarray(np.exp(self.log_h(np.asarray(x))))
+        return np.asarray(np.exp(self.log_h(np.asarray(x))) * self.supports(np.asarray(x)))
 
     def dot(self, eta: Value, statistic: Value) -> Value:
         """η·t."""
@@ -58,7 +58,9 @@ class ExponentialFamily:
     def logpdf(self, x: Value, eta: Value) -> Value:
         """log h(x) + η·t(x) − a(η)."""
         x, eta = (np.asarray(v) if isinstance(v, list | tuple) else v for v in (x, eta))
-        return self.log_h(x) + self.dot(eta, self.t(x)) - self.a(eta)
+        with np.errstate(all="ignore"):
+            found = self.log_h(x) + self.dot(eta, self.t(x)) - self.a(eta)
+        return np.where(self.supports(np.asarray(x)), found, -np.inf)[()]
 
     def to_mean(self, eta: ArrayLike) -> Array:
         """The mean parameter ∇a(η) = E t(x)."""
@@ -70,8 +72,9 @@ class ExponentialFamily:
         eta = prior.modes()[0].point.reshape(np.shape(mean))
         for _ in range(8):
             gap = np.atleast_1d(mean - self.to_mean(eta))
-            eta = eta + np.linalg.solve(np.atleast_2d(self.fisher(eta)), gap).reshape(eta.shape)
-        if not np.allclose(self.to_mean(eta), mean, rtol=1e-6, atol=1e-9):
+            eta = eta + (np.linalg.pinv(np.atleast_2d(self.fisher(eta))) @ gap).reshape(eta.shape)
+        tiny = 1e-7 * np.sqrt(np.abs(np.atleast_2d(self.fisher(eta)).diagonal())).reshape(eta.shape)
+        if not np.all(np.abs(self.to_mean(eta) - mean) < tiny + 1e-7 * np.abs(mean)):
             raise ValueError(f"No natural parameter has the mean {mean!r}.")
         return eta
 
@@ -81,18 +84,26 @@ class ExponentialFamily:
 
     def kl(self, eta: ArrayLike, other: ArrayLike) -> Array:
         """KL(p(· | eta) ‖ p(· | other)) = a(other) − a(eta) − (other − eta)·∇a(eta)."""
-        eta, other = np.asarray(eta, float), np.asarray(other, float)
+        # An estimate at the edge, such as a probability of 1, is infinite, and its limit is meant.
+        eta, other = (
+            np.nan_to_num(np.asarray(eta, float), posinf=700, neginf=-700),
+            np.asarray(other, float),
+        )
         return np.asarray(self.a(other) - self.a(eta) - self.dot(other - eta, self.to_mean(eta)))
 
     def statistics(self, x: ArrayLike) -> tuple[Array, int]:
         """Σ t(xₙ) and N, for observations along the first axis."""
         data = np.atleast_1d(np.asarray(x, float))
+        if any(np.ndim(value) for value in vars(self).values() if not callable(value)):
+            raise ValueError(
+                "With a parameter for each row, the observations share no a(η). Use a builder."
+            )
         with np.errstate(all="ignore"):
             statistic = np.asarray(self.t(data), float)
             valid = (
                 np.isfinite(statistic.T).reshape(-1, len(data)).all(axis=0) if len(data) else True
             )
-            valid = valid & np.isfinite(self.log_h(data)) & self.supports(data)
+            valid = valid & ~np.isnan(self.log_h(data)) & self.supports(data)
         if not np.all(valid):
             found = data[np.argmin(valid)]
             raise ValueError(f"x: {found} is outside the support of {type(self).__name__}.")
@@ -132,6 +143,8 @@ class ExponentialFamily:
 
     def _gradient(self, function: Callable[[Array], Array], eta: Array) -> Array:
         """Central differences of fourth order, with a step that stays where `a` is finite."""
+        if eta.ndim > (self.dimension > 1):  # each η needs a step of its own
+            return np.array([self._gradient(function, one) for one in eta])
         columns = []
         for axis in np.eye(self.dimension) if self.dimension > 1 else [np.array(1.0)]:
             step = 2e-3 * max(1.0, float(np.max(np.abs(eta * axis))))

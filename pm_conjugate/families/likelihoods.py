@@ -244,6 +244,9 @@ class Gamma(ExponentialFamily):
     def log_h(self, x: Value) -> Value:
         return np.zeros(np.shape(x))
 
+    def supports(self, x: Array) -> Array:
+        return np.asarray(x > 0)
+
     def to_mean(self, eta: ArrayLike) -> Array:
         shape, rate = self._shape_and_rate(eta)
         return np.stack([special.digamma(shape) - np.log(rate), shape / rate], axis=-1)

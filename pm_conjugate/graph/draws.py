@@ -69,7 +69,8 @@ def draw_of(node: Apply, size: Value, *params: Value) -> Value:
         raise DeclinedError("a shape depends on an unknown")
     batches = [p.shape[: p.ndim - core] for p, core in zip(params, op.ndims_params)]
     batch = np.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
-    event = tuple(map(int, op._supp_shape_from_params(params))) if op.ndim_supp else ()
+    shapes = [param.shape for param in params]
+    event = tuple(map(int, op._supp_shape_from_params(params, shapes))) if op.ndim_supp else ()
     standard = type(op).__module__.startswith(("pymc.", "pytensor."))
     function = _QUICKER.get(type(op).__name__, op.rng_fn) if standard else op.rng_fn
 

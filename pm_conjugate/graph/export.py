@@ -159,23 +159,40 @@ def _exported(node: Node, x: Any, *rest: Any) -> Any:
     raise DeclinedError("part of it has no counterpart in PyTensor")
 
 
-def smaller_model(graph: Graph, kept: Collection[str], log_marginal: Value) -> pm.Model:
-    """A model of the named factors, with `log_marginal` as a Potential for the others."""
-    old = graph.model
-    sources = [factor.source for factor in graph.factors if factor.name in kept]
-    values = [old.rvs_to_values[rv] for rv in old.observed_RVs if rv.name in kept]
+def _copies(
+    graph: Graph, outputs: list[Variable], replaced: Mapping[Variable, Any]
+) -> dict[Any, Any]:
+    """Copies of parts of the model, with its shared data as constants."""
     fixed = {
         variable: variable.type.make_constant(variable.type.filter(value, allow_downcast=True))
         for variable, value in graph.translate.values.items()
         if isinstance(variable, SharedVariable) and isinstance(value, np.ndarray)
     }
-    for factor in graph.factors:  # what is kept may still ask for the shape of what is not
-        if factor.name not in kept and factor.role != "potential":
+    for factor in graph.factors:  # what is copied may still ask for the shape of what is not
+        if factor.source not in outputs and factor.role != "potential":
             data = factor.value if expr.known(factor.value) else np.zeros(factor.value.shape)
             fixed[factor.source] = factor.source.type.make_constant(
                 data.astype(factor.source.dtype)
             )
-    copies = clone_get_equiv(list(fixed), [*sources, *values], False, False, memo=dict(fixed))
+    fixed |= replaced
+    return dict(clone_get_equiv(list(fixed), outputs, False, False, memo=fixed, strict=False))
+
+
+def declare_again(
+    graph: Graph, name: str, parents: Mapping[str, Variable], model: Any, dims: Any
+) -> Any:
+    """Declare a free variable in another model, with the same distribution given other parents."""
+    source = graph.unknowns[name].prior.source
+    replaced = {graph.unknowns[parent].prior.source: new for parent, new in parents.items()}
+    return model.register_rv(_copies(graph, [source], replaced)[source], name, dims=dims)
+
+
+def smaller_model(graph: Graph, kept: Collection[str], log_marginal: Value) -> pm.Model:
+    """A model of the named factors, with `log_marginal` as a Potential for the others."""
+    old = graph.model
+    sources = [factor.source for factor in graph.factors if factor.name in kept]
+    values = [old.rvs_to_values[rv] for rv in old.observed_RVs if rv.name in kept]
+    copies = _copies(graph, [*sources, *values], {})
 
     with pm.Model(model=None) as model:
         for dim, labels in graph.coords.items():

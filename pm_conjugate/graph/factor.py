@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pytensor.graph import Variable
 
-from pm_conjugate.errors import DeclinedError
+from pm_conjugate.errors import DeclinedError, InvalidInputError
 from pm_conjugate.expr import Array, Broadcast, Value, add_all, inputs_of, total
 from pm_conjugate.graph.distributions import Distribution
 from pm_conjugate.graph.draws import RANDOM
@@ -129,6 +129,6 @@ def require(holds: Array, values: Array, message: str) -> None:
         values[where] if values.ndim > holds.ndim else np.broadcast_to(values, holds.shape)[where]
     )
     place = f" at position {', '.join(map(str, where))}" if holds.size > 1 else ""
-    raise ValueError(
+    raise InvalidInputError(
         f"{message}, but found {np.array2string(np.asarray(found), threshold=20)}{place}."
     )

@@ -103,7 +103,8 @@ class Unknown:
 class Graph:
     """What a model says, with the data that it held when it was read."""
 
-    def __init__(self, model: Any = None) -> None:
+    def __init__(self, model: Any = None, initvals: Mapping[Any, Any] | None = None) -> None:
+        self._initvals = {getattr(key, "name", key): v for key, v in (initvals or {}).items()}
         self.model = model = pm.modelcontext(model).root
         self.translate = translate = Translator({})
         translate.model_variables = set(model.basic_RVs)
@@ -140,7 +141,9 @@ class Graph:
             prior,
             transform,
             is_default,
-            _numeric(self.model.rvs_to_initial_values[source], node),
+            _numeric(
+                self._initvals.get(source.name, self.model.rvs_to_initial_values[source]), node
+            ),
         )
 
     @property
@@ -162,11 +165,14 @@ class Graph:
 
     def numbers(self, key: str, data: Any) -> Array:
         """New values for a `pm.Data` or an observed variable."""
-        return (
-            self.indices(key, data)
-            if self.is_labelled(key)
-            else as_numbers(key, self.aligned(key, data))
-        )
+        if self.is_labelled(key):
+            return self.indices(key, data)
+        numbers = as_numbers(key, self.aligned(key, data))
+        if key in self.data and hasattr(self.data[key].tag, "whole"):
+            require(
+                numbers == np.floor(numbers), numbers, f"{key}: each value must be a whole number"
+            )
+        return numbers
 
     def aligned(self, key: str, data: Any) -> Any:
         """Labelled data in the model's order, along a last dim that is not that of the rows."""

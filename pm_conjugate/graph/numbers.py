@@ -24,7 +24,7 @@ def as_numbers(key: str, data: Any) -> Array:
 
 
 def in_order_of(key: str, data: Any, labels: Sequence[Any]) -> Any:
-    """A frame's columns, or a Series' elements, in the order of the model's labels, if both have any."""
+    """A frame's columns, or a Series' elements, in the order of the model's labels, if any."""
     data = data.to_pandas() if isinstance(data, xr.DataArray) and data.ndim < 3 else data
     given = data.index if isinstance(data, pd.Series) else getattr(data, "columns", None)
     if given is None or list(range(len(labels))) in (list(given), list(labels)):

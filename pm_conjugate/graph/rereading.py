@@ -1,6 +1,7 @@
 """Reading one of a model's likelihoods again, with other values for its data."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from pytensor.graph import Constant, Variable
@@ -23,14 +24,14 @@ class Rereader:
         self.graph, self.factor, source = graph, factor, factor.source
         self.event = factor.distribution.kind.event if factor.distribution else 0
         self._observations = graph.model.rvs_to_values[source]
-        self.holders = {
-            v.name: v for v in ancestors([self._observations]) if graph.data.get(v.name) is v
+        self.holders: dict[str, Any] = {
+            v.name: v for v in ancestors([self._observations]) if v.name in graph.data
         }
         self._sizes = [] if hasattr(source.type, "dims") else sizes_in(source)
         stops = [*graph.translate.model_variables, *self._sizes]
         leaves = list(ancestors([v for v in source.owner.inputs if v not in self._sizes], stops))
-        self.inputs = {
-            v.name: v for v in leaves if graph.data.get(v.name) is v or v.name in graph.likelihoods
+        self.inputs: dict[str, Any] = {
+            v.name: v for v in leaves if v.name in graph.data or v.name in graph.likelihoods
         }
         constants = [
             v for v in leaves if isinstance(v, Constant) and isinstance(v.data, np.ndarray)

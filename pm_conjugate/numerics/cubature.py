@@ -16,11 +16,15 @@ from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics import panels
 from pm_conjugate.numerics.modes import LogDensity, Mode
+from pm_conjugate.numerics.panels import Boxes, grid_of
+from pm_conjugate.numerics.witnesses import Witnesses, highest, on_faces, overlooked
 
 TOLERANCE = {1: 1e-6, 2: 1e-4}  # by the number of real coordinates
 _NODES = {1: 17, 2: 11}
 _MOST_POINTS = 1_500_000
-_MOST_ROUNDS = 120
+_PATIENCE = 600_000  # points
+_MOST_ROUNDS = 400
+_NEGLIGIBLE = 30.0  # log density below the highest
 _FARTHEST = 160.0  # in t, which is 1e69 scales from the mode
 _STRONG_CORRELATION = 0.7
 
@@ -50,32 +54,6 @@ class Chart(NamedTuple):
         return np.asarray(np.log(np.cosh(t)).sum(axis=-1) + np.log(self.root.diagonal()).sum())
 
 
-class Boxes(NamedTuple):
-    case: Array
-    lower: Array
-    upper: Array
-
-    def where(self, keep: Array) -> "Boxes":
-        return Boxes(*(field[keep] for field in self))
-
-    def join(self, other: "Boxes") -> "Boxes":
-        return Boxes(*map(np.concatenate, zip(self, other)))
-
-    @property
-    def scale(self) -> Array:
-        """The volume of each box over that of [−1, 1]ᵈ."""
-        return np.asarray(((self.upper - self.lower) / 2).prod(axis=1))
-
-    def at(self, x: Array) -> Array:
-        """Places in [−1, 1]ᵈ, shaped (boxes or 1, count, d), as t."""
-        return np.asarray(self.lower[:, None] + (self.upper - self.lower)[:, None] * (x + 1) / 2)
-
-    def halved(self, axis: int, which: Array) -> "Boxes":
-        left, right = self.where(which), self.where(which)
-        left.upper[:, axis] = right.lower[:, axis] = (left.lower[:, axis] + left.upper[:, axis]) / 2
-        return self.where(~which).join(left).join(right)
-
-
 @dataclass(frozen=True)
 class Integral:
     """A normalised density as piecewise polynomials. A point is its real numbers, then its case."""
@@ -85,7 +63,16 @@ class Integral:
     chart: Chart
     cases: Array
     boxes: Boxes
-    values: Array  # of the normalised density of t, at each box's nodes
+    logs: Array  # of the normalised density of t, at each box's nodes
+
+    @cached_property
+    def values(self) -> Array:
+        return np.asarray(np.exp(self.logs))
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no jump or spike has forced boxes to be small."""
+        return bool((self.boxes.upper - self.boxes.lower).min() > 0.03)
 
     @property
     def rule(self) -> panels.Rule:
@@ -96,14 +83,12 @@ class Integral:
         return np.asarray(panels.integrated(self.values, self.rule) * self.boxes.scale)
 
     def nodes(self) -> tuple[Array, Array]:
-        """Points and weights with which to take expectations."""
-        dimension = self.values.ndim - 1
-        grid = _grid(self.rule.nodes, dimension)
-        weights = self.values.reshape(-1, len(grid)) * _grid(self.rule.weights, dimension).prod(
-            axis=1
-        )
+        """Points, and the logarithms of weights with which to take expectations."""
+        dimension = self.logs.ndim - 1
+        grid = grid_of(self.rule.nodes, dimension)
+        volumes = grid_of(self.rule.weights, dimension).prod(axis=1) * self.boxes.scale[:, None]
         points = _points(self.chart, self.cases, self.boxes, self.boxes.at(grid[None]))
-        return points, (weights * self.boxes.scale[:, None]).ravel()
+        return points, (self.logs.reshape(volumes.shape) + np.log(volumes)).ravel()
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         which, places = panels.draw_in_boxes(self.values, self.masses, self.rule, rng, size)
@@ -132,10 +117,6 @@ class Integral:
                 density[inside] += series(t[inside]) * 2 / (upper - lower)
                 cdf[inside] += series.integ(lbnd=lower)(t[inside]) * 2 / (upper - lower)
         return np.maximum(density, 0) / (scale * np.cosh(t)), cdf.clip(0, 1)
-
-
-def _grid(line: Array, dimension: int) -> Array:
-    return np.stack(np.meshgrid(*[line] * dimension, indexing="ij"), axis=-1).reshape(-1, dimension)
 
 
 def _points(chart: Chart, cases: Array, boxes: Boxes, t: Array) -> Array:
@@ -171,13 +152,14 @@ def integrate(
     cases = np.zeros((1, 0)) if cases is None else cases
     rule, tolerance = panels.rule_of(_NODES[dimension]), TOLERANCE[dimension]
     chart = Chart.about(modes[0].point[:dimension], modes[0].root)
-    grid = _grid(rule.nodes, dimension)[None]
+    grid = grid_of(rule.nodes, dimension)[None]
     peaks = np.array([mode.point for mode in modes])
     covered = chart.to_t(np.vstack([peaks[:, :dimension], reach[:, :dimension]]))
     edges = [_edges(t.min(), t.max()) for t in covered.T]
-    heights = np.array([mode.log_density for mode in modes]) + chart.log_jacobian(
-        covered[: len(modes)]
-    )
+    at_modes = covered[: len(modes)]
+    heights = np.array([mode.log_density for mode in modes]) + chart.log_jacobian(at_modes)
+    which_case = [np.argmax(np.all(cases == peak[dimension:], axis=1)) for peak in peaks]
+    witnesses = Witnesses(np.array(which_case), at_modes, heights)
 
     fresh = _tiling(edges, len(cases))
     boxes = fresh.where(np.zeros(0, int))
@@ -188,22 +170,18 @@ def integrate(
         if spent > most_points:
             break
         t = fresh.at(grid)
-        new = log_density(_points(chart, cases, fresh, t)).reshape(
-            t.shape[:2]
-        ) + chart.log_jacobian(t)
-        new = new.reshape(len(t), *logs.shape[1:])
+        new = log_density(_points(chart, cases, fresh, t)).reshape(t.shape[:2])
+        new = (new + chart.log_jacobian(t)).reshape(len(t), *logs.shape[1:])
         with np.errstate(invalid="ignore", over="ignore"):
             lurking = np.stack([panels.hidden_peak(new, 1 + a, rule) for a in range(dimension)], 1)
-        for peak, place, height in zip(peaks, covered, heights):
-            holds = np.all((fresh.lower <= place) & (place <= fresh.upper), axis=1)
-            holds &= np.all(cases[fresh.case] == peak[dimension:], axis=1)
-            missed = holds & (new.reshape(len(t), -1).max(axis=1) < height - 1)
-            lurking[missed] = np.maximum(lurking[missed], height)
-        boxes, logs, hidden = (
-            boxes.join(fresh),
-            np.concatenate([logs, new]),
-            np.vstack([hidden, lurking]),
-        )
+        boxes, logs = boxes.join(fresh), np.concatenate([logs, new])
+        hidden = np.vstack([hidden, lurking])
+        if dimension == 2:
+            witnesses = witnesses.join(on_faces(fresh, new, rule))
+        witnesses = witnesses.where(witnesses.height > logs.max() - _NEGLIGIBLE)
+        which, box = overlooked(witnesses, boxes, logs, rule)
+        np.maximum.at(hidden, box, witnesses.height[which, None])
+        witnesses = witnesses.where(np.unique(which))
 
         top = logs.max()
         if not np.isfinite(top):
@@ -217,9 +195,17 @@ def integrate(
         fresh = _beyond(edges, boxes, values / mass, rule, len(cases), tolerance)
         if errors.sum() < tolerance and not len(fresh.case):
             return Integral(
-                top + np.log(mass), float(errors.sum()), chart, cases, boxes, values / mass
+                top + np.log(mass),
+                float(errors.sum()),
+                chart,
+                cases,
+                boxes,
+                logs - top - np.log(mass),
             )
 
+        # Even at a jump the error falls as 1 / points, so a density this far off is too rough.
+        if spent > _PATIENCE and errors.sum() * spent > 30 * tolerance * most_points:
+            break
         worst = errors.sum(axis=1)
         ranked = np.sort(worst)
         bearable = ranked[min(np.searchsorted(np.cumsum(ranked), tolerance / 2), len(ranked) - 1)]
@@ -227,6 +213,7 @@ def integrate(
         # While a narrow mode is being closed in on, the errors elsewhere mean little.
         split &= worst >= min(1e-4 * worst.max(), 1.0)
         fresh = fresh.join(_refined(boxes.where(split), errors[split]))
+        witnesses = witnesses.join(highest(boxes.where(split), logs[split], rule))
         boxes, logs, hidden = boxes.where(~split), logs[~split], hidden[~split]
     raise DeclinedError(f"the integration did not reach its tolerance of {tolerance:g}")
 

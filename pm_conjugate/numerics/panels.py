@@ -17,6 +17,36 @@ class Rule(NamedTuple):
     to_coefficients: Array
 
 
+class Boxes(NamedTuple):
+    case: Array
+    lower: Array
+    upper: Array
+
+    def where(self, keep: Array) -> "Boxes":
+        return Boxes(*(field[keep] for field in self))
+
+    def join(self, other: "Boxes") -> "Boxes":
+        return Boxes(*map(np.concatenate, zip(self, other)))
+
+    @property
+    def scale(self) -> Array:
+        """The volume of each box over that of [−1, 1]ᵈ."""
+        return np.asarray(((self.upper - self.lower) / 2).prod(axis=1))
+
+    def at(self, x: Array) -> Array:
+        """Places in [−1, 1]ᵈ, shaped (boxes or 1, count, d), as t."""
+        return np.asarray(self.lower[:, None] + (self.upper - self.lower)[:, None] * (x + 1) / 2)
+
+    def halved(self, axis: int, which: Array) -> "Boxes":
+        left, right = self.where(which), self.where(which)
+        left.upper[:, axis] = right.lower[:, axis] = (left.lower[:, axis] + left.upper[:, axis]) / 2
+        return self.where(~which).join(left).join(right)
+
+
+def grid_of(line: Array, dimension: int) -> Array:
+    return np.stack(np.meshgrid(*[line] * dimension, indexing="ij"), axis=-1).reshape(-1, dimension)
+
+
 @functools.cache
 def rule_of(count: int) -> Rule:
     nodes = -np.cos(np.linspace(0, np.pi, count))

@@ -82,7 +82,7 @@ def rank(arms: Arms) -> tuple[Array, Array]:
     best, loss = np.empty(arms.mode.shape), np.empty(arms.mode.shape)
     waiting = np.arange(len(mode))
     for _ in range(10):
-        step = max(1, _NUMBERS_AT_ONCE // (edges.shape[1] * _NODES * arms.mode.shape[1]))
+        step = max(1, _NUMBERS_AT_ONCE // (len(edges[0]) * _NODES * len(best[0])))
         rough = np.zeros(len(waiting), bool)
         for start in range(0, len(waiting), step):
             some, tests = slice(start, start + step), waiting[start : start + step]

@@ -62,6 +62,11 @@ def require_worthwhile(part: Part, method: str) -> None:
     if method == "gibbs":
         if not any(unknown.discrete for unknown in part.remaining):
             raise DeclinedError("it has no latent labels")
+        if part.improper:
+            raise DeclinedError(
+                f"a Gibbs sweep cannot tell whether {part.improper[0]}'s flat prior leaves the "
+                "posterior proper"
+            )
         sweep = sweep_of(part.cluster)
         if (sliced := sum(found.unknown.scalars for found in sweep.sliced)) > MOST_SLICED_SCALARS:
             raise DeclinedError(f"{sliced:,} scalars are not conjugate even given the labels")

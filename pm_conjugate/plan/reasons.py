@@ -25,7 +25,7 @@ _BY_KIND = {
     "Truncated": "{} is truncated, so its normaliser depends on it",
     "TruncatedNormal": "{} is truncated, so its normaliser depends on it",
     "MinibatchRandomVariable": "{} is rescaled by total_size",
-    "Mixture": "{} is a mixture; with explicit labels, Gibbs sampling would apply",
+    "Mixture": "{} is a mixture, to whose parameters no prior is conjugate",
 }
 
 
@@ -68,6 +68,10 @@ def why_not(unknown: Unknown, part: Part, respected: frozenset[str]) -> str:
     ]:
         return f"{a(kind)} prior is not conjugate here; {a(fitting[0].__name__)} is"
     if children and not linear and not could_be_gaussian(unknown):
+        together = [unknown, *(cluster.unknowns[name] for name in part.integrated)]
+        products = gaussian_obstacles(Cluster(together, children), together).values()
+        if any(reason.startswith("it multiplies") for reason in products):
+            return "it scales Gaussian variables, and no prior is conjugate to such a scale"
         return f"{a(kind)} prior is not conjugate here; a Normal is"
     for found in (obstacles[family] for family in own or families):
         if found and isinstance(found[1], WrongPowerError):

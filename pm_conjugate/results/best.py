@@ -22,6 +22,8 @@ _NORMAL_DEGREES = 1e14
 
 def _arms_of(law: Law) -> ranking.Arms:
     p = law.params
+    if np.any(p.get("nu", p["alpha"] if law.family == "InverseGamma" else 2) <= 1):
+        raise ValueError("An arm's posterior has no mean, so every expected loss is infinite.")
     match law.family:
         case "Beta":
             return ranking.beta_arms(p["alpha"], p["beta"])
@@ -61,6 +63,8 @@ def _by_difference(solved: Solved, arms: Value) -> list[Array]:
         law.params.get("nu"),
         curve_of(law),
     )
+    if not np.all(sigma > 0):
+        raise DeclinedError("the arms' difference is known")
     second = curve.cdf(np.zeros(1))
     spread = (
         sigma**2 if nu is None else np.where(nu > 1, (nu * sigma**2 + mu**2) / (nu - 1), np.inf)

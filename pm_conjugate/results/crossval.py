@@ -17,7 +17,7 @@ from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster
 from pm_conjugate.progress import tracked
 from pm_conjugate.results.labels import Labels
-from pm_conjugate.results.mixture import weights_for
+from pm_conjugate.results.mixture import belonging
 from pm_conjugate.results.solution import Solved
 
 _NUMBERS_AT_ONCE = 2**22
@@ -35,34 +35,41 @@ def _given_rest(fit: Fit, factor: Factor, labels: Array, values: Values) -> Arra
     )
 
 
-def _from_statistics(fit: Fit, factor: Factor, labels: Array, nodes: Nodes) -> Array:
+def _from_statistics(fit: Fit, factor: Factor, labels: Array, nodes: Nodes, thinned: bool) -> Array:
     """p(y | rest) = 1 / E[1 / p(y | rest, ψ)], or NaN where the nodes cannot be trusted."""
-    if len(nodes.weights) == 1:
-        return np.asarray(_given_rest(fit, factor, labels, nodes.values)[0])
+    if not fit.part.remaining:
+        return np.asarray(_given_rest(fit, factor, labels, {})[0])
     if not factor.distribution or not known(*factor.distribution.bounds):
         return np.full(labels.max() + 1, np.nan)  # without y, ψ could be where it now cannot
-    ordered = np.sort(nodes.weights)
-    rim = nodes.weights <= ordered[np.searchsorted(ordered.cumsum(), _RIM * ordered.sum())]
+    weights, ordered = nodes.weights, np.sort(nodes.weights)
+    rim = weights <= ordered[np.searchsorted(ordered.cumsum(), _RIM * ordered.sum())]
+    rim &= not all(
+        unknown.discrete and np.isfinite(unknown.node.bounds).all()
+        for unknown in fit.part.remaining
+    )
     step = len(rim) if nodes.clique.any() else max(1, _NUMBERS_AT_ONCE // labels.size)
-    reference, sums = None, np.zeros((4, labels.max() + 1))
+    whole, outer = np.full((2, labels.max() + 1), -np.inf)
+    mean = np.zeros(labels.max() + 1)
     for start in tracked(range(0, len(rim), step), "Leaving out"):
         some = slice(start, start + step)
         logs = _given_rest(fit, factor, labels, {name: x[some] for name, x in nodes.values.items()})
-        weights = weights_for(Nodes({}, nodes.weights[some], nodes.clique[some]), [logs])
-        if reference is None:
-            heaviest = {name: x[[np.argmax(nodes.weights)]] for name, x in nodes.values.items()}
-            reference = _given_rest(fit, factor, labels, heaviest)[0]
-        gaps = reference - logs
+        own = belonging(Nodes({}, nodes.log_weights[some], nodes.clique[some]), [logs])
         # Where the posterior has next to no mass, rounding may leave no number at all.
-        gaps[~np.isfinite(gaps) & (weights < 1e-12)] = 0
-        ratios = weights * np.exp(gaps)
-        sums += [
-            x.sum(axis=0) for x in (ratios, ratios[rim[some]], weights * gaps, weights * gaps**2)
-        ]
-    whole, outer, mean, square = sums
-    thinned = len(rim) < len(fit.nodes().weights)
-    trusted = square - mean**2 < _MOST_SPREAD**2 if thinned else outer < _MOST_ON_RIM * whole
-    return np.where(trusted, reference - np.log(whole), np.nan)
+        own = own & (np.isfinite(logs) | (weights[some, None] > 1e-12))
+        terms = np.where(own, nodes.log_weights[some, None] - logs, -np.inf)
+        whole = np.logaddexp(whole, _log_sum(terms))
+        outer = np.logaddexp(outer, _log_sum(terms[rim[some]]))
+        mean += weights[some] @ np.where(own, logs, 0.0)
+    # By Jensen's inequality the first is about half the variance of the log density over the nodes.
+    trusted = (
+        whole + mean < _MOST_SPREAD**2 / 2 if thinned else outer - whole < np.log(_MOST_ON_RIM)
+    )
+    return np.where(trusted, -whole, np.nan)
+
+
+def _log_sum(logs: Array) -> Array:
+    top = np.nan_to_num(logs.max(axis=0, initial=-np.inf), neginf=0.0)
+    return np.asarray(top + np.log(np.exp(logs - top).sum(axis=0)))
 
 
 def _by_refit(solved: Solved, fit: Fit, factor: Factor, keep: Array) -> float:
@@ -82,10 +89,12 @@ def held_out(solved: Solved, factor: Factor, labels: Array) -> Array:
     """log p(observations with each label | all others)."""
     fit = solved.fit_of[factor.name]
     try:
-        few = fit.nodes(labels.size)
-        result = np.array(_from_statistics(fit, factor, labels, few))
-        if len(few.weights) < len(fit.nodes().weights) and np.isnan(result).sum() > _FEW_REFITS:
-            result = _from_statistics(fit, factor, labels, fit.nodes())
+        thinned = len((few := fit.nodes(labels.size)).clique) < len(fit.nodes().clique)
+        result = np.array(
+            _from_statistics(fit, factor, labels, few if thinned else fit.every_node(), thinned)
+        )
+        if thinned and np.isnan(result).sum() > _FEW_REFITS:
+            result = _from_statistics(fit, factor, labels, fit.every_node(), False)
     except DeclinedError:
         result = np.full(labels.max() + 1, np.nan)
     for label in tracked(np.flatnonzero(~np.isfinite(result)).tolist(), "Refitting"):

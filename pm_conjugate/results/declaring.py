@@ -12,6 +12,7 @@ from pm_conjugate.blocks.nested import NestedBlock
 from pm_conjugate.blocks.pair import PairBlock
 from pm_conjugate.errors import DeclinedError, NotConjugateError
 from pm_conjugate.expr import Array
+from pm_conjugate.graph.export import declare_again
 from pm_conjugate.graph.model import Graph, Unknown
 from pm_conjugate.inverse_wishart import InverseWishart
 from pm_conjugate.results.solution import Solved
@@ -41,6 +42,12 @@ class _Declarer:
     def free(self, unknown: Unknown, distribution: Any, **params: Any) -> Any:
         self.variables[unknown.name] = distribution(unknown.name, **params, **self._placed(unknown))
         return self.variables[unknown.name]
+
+    def childless(self, unknown: Unknown) -> None:
+        dims = self._placed(unknown).get("dims")
+        self.variables[unknown.name] = declare_again(
+            self.graph, unknown.name, self.variables, self.model, dims
+        )
 
     def pairs(self, block: PairBlock) -> None:
         for unknown in block.unknowns:
@@ -161,6 +168,9 @@ def as_prior(solved: Solved, model: Any) -> dict[str, Any]:
                     declarer.pairs(block if isinstance(block, PairBlock) else block.scale)
                 if isinstance(block, LinearBlock):
                     declarer.gaussians(block)
+            for unknown in solved.attempt.layout.childless:
+                if not unknown.name.endswith("_unobserved"):  # which belongs to the old rows
+                    declarer.childless(unknown)
         except DeclinedError as refusal:
             raise NotConjugateError(f"The posterior cannot be declared: {refusal}.") from None
     return {

@@ -78,7 +78,12 @@ class Marginal:
             f"{k}={np.array2string(v.values, precision=6, threshold=8)}"
             for k, v in self.params.items()
         )
-        return f"{self.name} ~ {self.family}({shown})" if shown else f"{self.name} ~ {self.family}"
+        if shown:
+            return f"{self.name} ~ {self.family}({shown})"
+        mean, sd = (
+            np.array2string(x.values, precision=4, threshold=8) for x in (self.mean(), self.std())
+        )
+        return f"{self.name} ~ {self.family}, with mean {mean} and sd {sd}"
 
     def _moment(self, moment: Callable[[], Array]) -> xr.DataArray:
         with np.errstate(all="ignore"):

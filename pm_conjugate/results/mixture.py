@@ -16,20 +16,26 @@ from pm_conjugate.terms.table import Law
 _NUMBERS_AT_ONCE = 2**21
 
 
-def weights_for(nodes: Nodes, varying: Sequence[Array]) -> Array:
-    """Weights for each node and element: those of the one clique with which the element varies."""
+def belonging(nodes: Nodes, varying: Sequence[Array]) -> Array:
+    """For each node and element, whether the node is of the one clique with which that varies."""
     shape = np.broadcast_shapes(*(array.shape[1:] for array in varying))
-    weights = nodes.weights.reshape(-1, *[1] * len(shape))
-    if not nodes.clique.any():
-        return weights
+    clique = nodes.clique.reshape(-1, *[1] * len(shape))
+    if not clique.any():
+        return np.ones(clique.shape, bool)
     starts = np.flatnonzero(np.diff(nodes.clique, prepend=-1))
     moves = np.zeros((len(starts), *shape), bool)
-    for array in (array for array in varying if len(array) > 1):
+    likely = nodes.log_weights.reshape(clique.shape) > -20  # elsewhere rounding may pass for change
+    for array in (np.where(likely, array, np.nan) for array in varying if len(array) > 1):
         most, least = np.fmax.reduceat(array, starts), np.fmin.reduceat(array, starts)
         moves |= most - least > 1e-9 * (np.abs(most) + np.abs(least)) + 1e-13
     if np.any(moves.sum(axis=0) > 1):
         raise DeclinedError("it depends on several separate integrals at once")
-    return np.asarray(weights * (nodes.clique.reshape(weights.shape) == moves.argmax(axis=0)))
+    return np.asarray(clique == moves.argmax(axis=0))
+
+
+def weights_for(nodes: Nodes, varying: Sequence[Array]) -> Array:
+    own = belonging(nodes, varying)
+    return np.asarray(own * nodes.weights.reshape(-1, *[1] * (own.ndim - 1)))
 
 
 def expectation(values: Array, weights: Array) -> Array:

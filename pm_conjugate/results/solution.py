@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_conjugate.blocks.base import Block
-from pm_conjugate.engines.fit import Fit, Nodes, Request
+from pm_conjugate.engines.fit import NO_NODES, Fit, Nodes, Request
 from pm_conjugate.engines.quadrature import QuadratureFit
 from pm_conjugate.engines.run import Attempt
 from pm_conjugate.engines.space import prior_draws
@@ -26,7 +26,6 @@ from pm_conjugate.terms.table import Law
 
 MOST_DRAWS = 200_000  # for what has no closed form
 _MOST_NUMBERS = 4 * 10**7
-_NO_NODES = Nodes({}, np.ones(1), np.zeros(1, int))
 
 
 class Described(NamedTuple):
@@ -93,7 +92,7 @@ class Solved:
     ) -> tuple[Block | None, Nodes]:
         """The one block, if any, and the one part's nodes, that cover these unknowns."""
         if not names:
-            return None, _NO_NODES
+            return None, NO_NODES
         fits = {self.fit_of.get(name) for name in names}
         if len(fits) > 1 or (fit := fits.pop()) is None:
             raise DeclinedError("it depends on several independent parts of the model")
@@ -131,7 +130,7 @@ class Solved:
         unknown = self.graph.unknowns[name]
         if not unknown.parents and not unknown.restricted:
             with contextlib.suppress(DeclinedError):
-                return described(own_law(unknown.prior, {}), _NO_NODES)
+                return described(own_law(unknown.prior, {}), NO_NODES)
         size = int(np.clip(_MOST_NUMBERS // 10 // unknown.size, 1000, MOST_DRAWS // 10))
         ancestry = with_ancestors(self.graph.unknowns, [name])
         draws = prior_draws(ancestry, np.random.default_rng(0), size).get(name)

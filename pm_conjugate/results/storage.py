@@ -130,6 +130,7 @@ def save(solved: Solved, path: str | os.PathLike[str]) -> None:
         key: ([f"{key}_axis_{axis}" for axis in range(x.ndim)], x) for key, x in arrays.items()
     }
     target = Path(path).resolve()
+    target.parent.stat()  # so that an error names the folder, and not our draft inside it
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
         xr.Dataset(variables, attrs=attrs).to_netcdf(
             draft := Path(folder, "posterior.nc"), engine="h5netcdf"

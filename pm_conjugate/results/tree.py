@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pm_conjugate.errors import InvalidInputError
 from pm_conjugate.expr import Array, Input, Program, Value, Values, inputs_of, known
 from pm_conjugate.graph.draws import randomness
 from pm_conjugate.graph.model import Graph
@@ -24,7 +25,7 @@ def kept_variables(graph: Graph, var_names: Collection[str] | None) -> dict[str,
         return every
     names = [var_names] if isinstance(var_names, str) else list(var_names)
     if missing := [name for name in names if name not in every]:
-        raise ValueError(
+        raise InvalidInputError(
             f"var_names: the model has no free variable or Deterministic {missing[0]!r}."
         )
     return {name: value for name, value in every.items() if name in names}
@@ -39,7 +40,7 @@ def needed_for(
 def require_counts(**counts: Any) -> None:
     for name, count in counts.items():
         if not isinstance(count, numbers.Integral) or count < 1:
-            raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+            raise InvalidInputError(f"{name} must be a positive whole number, not {count!r}.")
 
 
 def require_room(sizes: Mapping[str, int], count: int) -> None:

@@ -1,6 +1,6 @@
 """The λ update: new observations' statistics are added to the old ones'."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -67,6 +67,13 @@ class Reader:
             f"{name!r} is not observed. The observed variables are {', '.join(self.likelihoods)}."
         )
 
+    def columns(self, data: Any, users: list[Likelihood] | None = None) -> dict[str, Any]:
+        """A mapping's items, or those of a frame's columns that have a use."""
+        if not hasattr(data, "columns"):
+            return dict(data.items())
+        used = {key for user in users or self.given(data.columns) for key in user.names}
+        return {key: data[key] for key in data.columns if key in used}
+
     def numbers(self, data: Mapping[str, Any], users: list[Likelihood]) -> dict[str, Array]:
         """The data as arrays, once it is clear that each key has a use and changes no prior."""
         used = {key for user in users for key in user.names}
@@ -83,7 +90,7 @@ class Reader:
                 )
         return arrays
 
-    def given(self, data: Mapping[str, Any]) -> list[Likelihood]:
+    def given(self, data: Collection[str]) -> list[Likelihood]:
         given = [
             likelihood for likelihood in self.likelihoods.values() if likelihood.is_given(data)
         ]

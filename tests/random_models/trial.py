@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pm_conjugate as pmc
-from pm_conjugate.errors import GuardError
+from pm_conjugate.errors import AnalysisError, GuardError
 from tests.random_models.grammar import generate
 from tests.random_models.logp import pymc_logp
 from tests.random_models.oracle import OracleError, integrate, split
@@ -104,6 +104,8 @@ def trial(seed, solve=pmc.solve):
     case = generate(seed)
     try:
         outcome, detail = _judge(case, solve)
+    except AnalysisError as error:
+        outcome, detail = "crashed", error
     except GuardError as error:
         outcome, detail = "guard", error
     except WrongAnswerError as error:
