@@ -177,13 +177,14 @@ class _Run:
 
     def _request(self, graph: Graph) -> Request:
         self.kept = kept_variables(graph, self.var_names)
-        extra = list(graph.likelihoods.values()) * (self.log_likelihood + self.predictive)
+        extra_groups = self.log_likelihood + self.predictive
+        extra = list(graph.likelihoods.values()) if extra_groups else []
         wanted = needed_for(
             graph, self.kept.values(), [name for f in extra for name in f.variables]
         )
         sizes = {name: graph.unknowns[name].size for name in wanted}
         sizes |= {name: np.size(value) for name, value in self.kept.items()}
-        sizes |= {factor.name: factor.value.size * extra.count(factor) for factor in extra}
+        sizes |= {factor.name: factor.value.size * extra_groups for factor in extra}
         chains, initvals = self.options["chains"], self.options.get("initvals")
         require_room(sizes, self.draws * chains)
         given = initvals if isinstance(initvals, Sequence) else [initvals] * chains

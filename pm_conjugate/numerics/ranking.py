@@ -109,11 +109,8 @@ def _ranked(arms: Arms, tests: Array, edges: Array) -> tuple[Array, Array, Array
     cdf += ends - cdf[..., -1:]
     density /= ends[:, :, -1:]
     cdf = np.maximum(cdf / ends[:, :, -1:], 1e-100)
-    winning = (
-        density * cdf[:, ::-1]
-        if cdf.shape[1] == 2
-        else density * (cdf.prod(axis=1, keepdims=True) / cdf)
-    )
+    rivals_below = cdf[:, ::-1] if len(cdf[0]) == 2 else cdf.prod(axis=1, keepdims=True) / cdf
+    winning = density * rivals_below
     last = np.abs((winning + density).reshape(-1, _NODES) @ rule.to_coefficients[-2:].T)
     value = arms.to_value(u)[:, 0] * rule.weights
     largest = np.einsum("tapn,tpn->t", winning, value)
