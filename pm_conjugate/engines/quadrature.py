@@ -66,6 +66,7 @@ class QuadratureFit(Fit):
         if len(self.cliques) > 1:
             self.log_evidence -= (len(self.cliques) - 1) * self.target(self.reference[None])[0]
 
+    @np.errstate(invalid="ignore")
     def _is_separable(self) -> bool:
         """Whether the cliques' changes to the log density add up, at random points."""
         for point in self.reference + np.random.default_rng(0).normal(0, 0.3, (3, self.space.size)):
