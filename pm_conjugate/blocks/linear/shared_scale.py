@@ -1,7 +1,6 @@
 """Rows of just two scales, which one rotation makes diagonal for every value of the scales."""
 
 import numpy as np
-from scipy import linalg
 
 from pm_conjugate.blocks.linear.arrow import Design
 from pm_conjugate.blocks.linear.reduction import triangular_root
@@ -20,7 +19,8 @@ class SharedScale:
         base, other = roots[first], roots[1 - first]
         size = base.shape[1] - 1
         self.first = first
-        inverse = linalg.solve_triangular(base[:size, :size], np.eye(size), check_finite=False)
+        # SciPy's triangular solve wakes its threads at any size, which costs milliseconds.
+        inverse = np.linalg.inv(base[:size, :size])
         relative = other[:, :size] @ inverse
         left, slopes, right = np.linalg.svd(relative[:size])
         if slopes.min(initial=np.inf) * _WORST_CONDITION < slopes.max(initial=0):
