@@ -15,7 +15,8 @@ from pm_conjugate.blocks.linear.rows import ABSENT, Rows, choose_diagonal
 from pm_conjugate.expr import Array, distinct_rows
 
 _CHUNK = 2**18  # numbers made dense at a time
-_QR_CHUNK = 2**15  # few enough for the cache, and for LAPACK not to wake its threads
+_QR_CHUNK = 2**15  # few enough for the cache
+_NARROW, _UNTHREADED = 32, 2**13  # so few columns go faster unblocked, this many numbers at a time
 _MOST_DENSE_COLUMNS = 4000
 _FEW_SCALES = 32
 
@@ -24,8 +25,15 @@ def triangular_root(matrix: Array) -> Array:
     """R, of at most as many rows as columns, with RᵀR = matrixᵀ matrix."""
     if len(matrix) <= 1:
         return matrix
-    packed = lapack.dgeqrt(min(8 if matrix.shape[1] < 200 else 32, *matrix.shape), matrix)[0]
-    return np.triu(packed[: matrix.shape[1]])
+    rows, width = matrix.shape
+    if width > _NARROW:
+        return np.triu(lapack.dgeqrt(min(8 if width < 200 else 32, rows), matrix)[0][:width])
+    step = _UNTHREADED // width
+    tops = [lapack.dgeqrf(matrix[i : i + step])[0][:width] for i in range(0, rows, step)]
+    if len(tops) == 1:
+        return np.triu(tops[0])
+    upper = np.tri(width, dtype=bool).T
+    return triangular_root(np.vstack([top * upper[: len(top)] for top in tops]))
 
 
 def _orthonormal_by_segment(columns: Array, segment: Array, count: int) -> tuple[Array, Array]:
