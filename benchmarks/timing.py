@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_MOST_REPEATS = 15
+_MOST_REPEATS = 100  # enough that a brief slowdown of the machine cannot move the median
 
 
 def timed[T](call: Callable[[], T]) -> tuple[float, T]:
