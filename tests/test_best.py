@@ -109,4 +109,4 @@ def test_arms_whose_difference_is_known():
         pm.Normal("y", a := pm.Normal("a"), observed=1.0)
         pm.Deterministic("arms", pm.math.stack([a, a + 1]))
         found = pmc.solve().best("arms")
-    np.testing.assert_allclose(found.to_array(), [[0, 1], [1, 0]])
+    np.testing.assert_allclose(found.to_dataarray(), [[0, 1], [1, 0]])

@@ -46,10 +46,10 @@ def test_a_deterministic_without_a_closed_form_says_so():
 def test_lambda_before_and_after(rates):
     found = rates.natural_parameters("rate")
     assert found.attrs["family"] == "Poisson"
-    assert found.sel(stage="prior", group="n").to_array().values.tolist() == [2, 3]
-    assert found.diff("stage").to_array().values.squeeze().tolist() == [[10, 1], [2, 1]]
+    assert found.sel(stage="prior", group="n").to_dataarray().values.tolist() == [2, 3]
+    assert found.diff("stage").to_dataarray().values.squeeze().tolist() == [[10, 1], [2, 1]]
     coin = pmc.solve(pmc.beta_bernoulli([1, 1, 0], 2, 5)).natural_parameters("p")
-    assert coin.to_array().values.tolist() == [[2, 4], [7, 10]]
+    assert coin.to_dataarray().values.tolist() == [[2, 4], [7, 10]]
 
 
 def line(x, y, mean=lambda b, x: b * pm.Data("x", x)):
@@ -178,7 +178,9 @@ def test_loo_with_an_outlier(name, outlier):
     if example.method == "quadrature":
         expected = [post.log_evidence - refit.log_evidence for refit in refits]
     close = 1e-9 if example.method == "exact" else 1e-4
-    assert post.loo().elpd_i.values[[0, 3, 5]] == pytest.approx(expected, abs=close, rel=1e-9)
+    # QR perturbs every row by the rounding error of the largest.
+    rounding = max(1e-9, 4 * np.finfo(float).eps * outlier * ("X" in data))
+    assert post.loo().elpd_i.values[[0, 3, 5]] == pytest.approx(expected, abs=close, rel=rounding)
 
 
 def test_arviz_compares_loo_results_and_agrees():
