@@ -14,6 +14,7 @@ from pm_conjugate.numerics.special import softplus
 
 _NODES = 13
 _TOLERANCE = 2e-6  # of the estimated error of interpolation, which far exceeds that of integration
+_MOST_EDGES = 40  # to start with; halving restores whatever is needed
 _NUMBERS_AT_ONCE = 2**17
 _FALLS = np.array([2.5, 9.0, 23.0])  # of the log density, at which each arm's panels end
 
@@ -71,18 +72,28 @@ def student_arms(nu: Array, mu: Array, sigma: Array) -> Arms:
     return Arms((nu, mu - centre, sigma), log_kernel, lambda u: u, mu - centre, reach, reach)
 
 
+def _edges(arms: Arms) -> Array:
+    """Where the panels end, shaped (tests, arms or 1, edges)."""
+    mode = arms.mode[..., None]
+    own = np.concatenate([mode - arms.left[..., ::-1], mode, mode + arms.right], axis=-1)
+    if own[0].size <= _MOST_EDGES:
+        return np.sort(own.reshape(len(own), 1, -1))
+    # No arm wins below the highest lower end, so there each needs only its own few panels.
+    start = own[..., :1].max(axis=1, keepdims=True)
+    above = np.sort(np.maximum(own, start).reshape(len(own), 1, -1))
+    first = (above == start).sum(axis=-1) - 1
+    picks = np.linspace(first, above.shape[-1] - 1, _MOST_EDGES // 2, axis=-1).round().astype(int)
+    shared = np.take_along_axis(above, picks, -1).repeat(own.shape[1], axis=1)
+    return np.concatenate([np.minimum(own, start), shared], axis=-1)
+
+
 def rank(arms: Arms) -> tuple[Array, Array]:
     """P(each arm is the largest), and E[largest − arm], both shaped (tests, arms)."""
-    mode = arms.mode[..., None]
-    edges = np.sort(
-        np.concatenate([mode - arms.left, mode, mode + arms.right], axis=-1).reshape(len(mode), -1)
-    )
-    if edges.shape[1] > 40:  # many arms overlap, and halving will restore whatever is needed
-        edges = edges[:, np.linspace(0, edges.shape[1] - 1, 40).astype(int)]
+    edges = _edges(arms)
     best, loss = np.empty(arms.mode.shape), np.empty(arms.mode.shape)
-    waiting = np.arange(len(mode))
+    waiting = np.arange(len(edges))
     for _ in range(10):
-        step = max(1, _NUMBERS_AT_ONCE // (len(edges[0]) * _NODES * len(best[0])))
+        step = max(1, _NUMBERS_AT_ONCE // (edges.shape[-1] * _NODES * len(best[0])))
         rough = np.zeros(len(waiting), bool)
         for start in range(0, len(waiting), step):
             some, tests = slice(start, start + step), waiting[start : start + step]
@@ -91,7 +102,8 @@ def rank(arms: Arms) -> tuple[Array, Array]:
         if not rough.any():
             return best, loss
         waiting, edges = waiting[rough], edges[rough]
-        edges = np.sort(np.hstack([edges, (edges[:, 1:] + edges[:, :-1]) / 2]))
+        middles = (edges[..., 1:] + edges[..., :-1]) / 2
+        edges = np.sort(np.concatenate([edges, middles], axis=-1))
     raise DeclinedError("the integral over the arms did not converge")
 
 
@@ -101,8 +113,8 @@ def _ranked(arms: Arms, tests: Array, edges: Array) -> tuple[Array, Array, Array
     running = chebyshev.chebvander(rule.nodes, _NODES) @ chebyshev.chebint(
         rule.to_coefficients, lbnd=-1
     )
-    half = np.diff(edges)[:, None, :, None] / 2
-    u = edges[:, None, :-1, None] + half * (rule.nodes + 1)
+    half = np.diff(edges)[..., None] / 2
+    u = edges[..., :-1, None] + half * (rule.nodes + 1)
     density = np.exp(arms.log_kernel(u, *(p[tests, :, None, None] for p in arms.params))) * half
     cdf = (density.reshape(-1, _NODES) @ running.T).reshape(density.shape)
     ends = cdf[..., -1:].cumsum(axis=2)
@@ -112,8 +124,8 @@ def _ranked(arms: Arms, tests: Array, edges: Array) -> tuple[Array, Array, Array
     rivals_below = cdf[:, ::-1] if len(cdf[0]) == 2 else cdf.prod(axis=1, keepdims=True) / cdf
     winning = density * rivals_below
     last = np.abs((winning + density).reshape(-1, _NODES) @ rule.to_coefficients[-2:].T)
-    value = arms.to_value(u)[:, 0] * rule.weights
-    largest = np.einsum("tapn,tpn->t", winning, value)
-    loss = largest[:, None] - np.einsum("tapn,tpn->ta", density, value)
+    value = arms.to_value(u) * rule.weights
+    largest = np.einsum("tapn,tapn->t", winning, value)
+    loss = largest[:, None] - np.einsum("tapn,tapn->ta", density, value)
     error = last.reshape(*density.shape[:2], -1).sum(axis=2).max(axis=1)
     return (winning @ rule.weights).sum(axis=2).clip(0, 1), np.maximum(loss, 0), error
