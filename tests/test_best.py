@@ -37,10 +37,12 @@ def by_integration(arms):
         (pm.Gamma, lambda a, b: stats.gamma(a, scale=1 / b), [0.3, 40, 4e4], [0.5, 30, 3e4]),
         (pm.InverseGamma, lambda a, b: stats.invgamma(a, scale=b), [3, 30], [2, 25]),
         (pm.Normal, stats.norm, [0, 0.5, 0.4], [3, 0.01, 1]),
+        (pm.Beta, stats.beta, [0.5, 9, 30, 2, 400, 7, 1], [9, 20, 70, 5, 900, 90, 1]),
+        (pm.Normal, stats.norm, [0, 0.5, 0.4, -9, 0.6, 0.2, -1], [3, 0.01, 1, 0.1, 0.3, 0.2, 2]),
     ],
 )
 def test_independent_arms(distribution, exact, a, b):
-    with pm.Model(coords={"arm": list("ABC")[: len(a)]}):
+    with pm.Model(coords={"arm": list("ABCDEFG")[: len(a)]}):
         t = distribution("t", a, b, dims="arm")
         likelihood = {pm.Beta: pm.Bernoulli, pm.Gamma: pm.Poisson, pm.Normal: pm.Normal}
         param = t[np.zeros(0, int)]
@@ -51,7 +53,7 @@ def test_independent_arms(distribution, exact, a, b):
         found = pmc.solve().best("t", dim="arm")
     probabilities, losses = by_integration([exact(*params) for params in zip(a, b)])
     assert found.attrs["method"] == "quadrature"
-    assert found["arm"].values.tolist() == list("ABC")[: len(a)]
+    assert found["arm"].values.tolist() == list("ABCDEFG")[: len(a)]
     np.testing.assert_allclose(found["prob_best"], probabilities, atol=1e-6)
     np.testing.assert_allclose(found["expected_loss"], losses, atol=1e-6)
 
