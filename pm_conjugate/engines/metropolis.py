@@ -20,6 +20,7 @@ from pm_conjugate.progress import in_batches
 
 _PILOT = 400
 _ADAPTING = 1500
+_REFITTING = 5000
 _MOST_ROUNDS = 12
 _REMEMBERED = 3
 _SEARCH_BUDGET = 3e6  # nanoseconds for a Newton step from all starts
@@ -76,11 +77,11 @@ class MetropolisFit(Fit):
             raise nowhere_finite(part)
         modes = find_modes(self.target, starts, moving)
         require_falling(part, self.target, modes[0], moving)
-        self.proposal = Proposal.at_modes(modes)
+        self.proposal, self._least_components = Proposal.at_modes(modes), min(len(modes), 4)
         self.pilot = self._weighted(self.proposal, rng, _PILOT)
         # A scale's long tail escapes so small a pilot, and only a concave density surely has none.
         if self.pilot.efficiency < _GOOD_EFFICIENCY or not concave:
-            self._adapt(rng, least=min(len(modes), 4))
+            self._adapt(rng)
         if self.pilot.efficiency < _LEAST_EFFICIENCY:
             raise DeclinedError(
                 f"the best proposal found is too poor (efficiency {self.pilot.efficiency:.0%})"
@@ -93,7 +94,7 @@ class MetropolisFit(Fit):
         log_density = in_batches(self.target, points, "Weighing proposals", progressbar)
         return Weighted(points, log_density, log_density - proposal.log_density(points))
 
-    def _adapt(self, rng: np.random.Generator, least: int) -> None:
+    def _adapt(self, rng: np.random.Generator) -> None:
         """Refit to the last rounds' points, weighted as if from the mixture of their proposals."""
         proposals, rounds, history = [self.proposal], [self.pilot], []
         size = _ADAPTING + 50 * self.space.size
@@ -106,9 +107,8 @@ class MetropolisFit(Fit):
                 p.log_density(points) + np.log(len(r.points)) for p, r in zip(proposals, rounds)
             ]
             pooled = Weighted(points, log_density, log_density - np.logaddexp.reduce(each))
-            proposals.append(
-                Proposal.fitted(points, pooled.softened(12 * self.space.size), rng, least)
-            )
+            weights = pooled.softened(12 * self.space.size)
+            proposals.append(Proposal.fitted(points, weights, rng, self._least_components))
             rounds.append(latest := self._weighted(proposals[-1], rng, size))
             history.append(latest.efficiency)
             # The first pilot is too small to have met the tails, so it flatters its proposal.
@@ -118,6 +118,15 @@ class MetropolisFit(Fit):
             hopeless = len(history) > 4 and max(history) < _LEAST_EFFICIENCY / 4
             if history[-1] > _GOOD_EFFICIENCY or hopeless or (stalled and history[-1] > 0.4):
                 return
+
+    def _refit(self, seen: Weighted, rng: np.random.Generator) -> None:
+        """Fit again to points so many that they reach into a tail that the pilots missed."""
+        weights = seen.softened(12 * self.space.size)
+        some = rng.choice(len(weights), _REFITTING, p=weights)
+        self.proposal = Proposal.fitted(
+            seen.points[some], np.full(_REFITTING, 1 / _REFITTING), rng, self._least_components
+        )
+        self.pilot = self._weighted(self.proposal, rng, _ADAPTING)
 
     def _values(self, points: Array) -> Values:
         return self.space.constrain(self.space.clamped(points))[0]
@@ -135,7 +144,7 @@ class MetropolisFit(Fit):
         some = rng.choice(self.pilot.points, 8, p=self.pilot.weights)
         return self._values(some[[np.argmin(np.abs(some).max(axis=1))]])
 
-    def sample(self, request: Request) -> Drawn:
+    def sample(self, request: Request, may_refit: bool = True) -> Drawn:
         rng, chains = request.rng, request.chains
         efficiency = self.pilot.efficiency
         steps = int(min(np.ceil(0.6 / efficiency**1.5), _MOST_STEPS))
@@ -160,6 +169,9 @@ class MetropolisFit(Fit):
         # A long tail does no harm if even its largest weight is a small multiple of the mean.
         k, stay = pareto_k(every.log_weights), every.peak / steps
         if stay > _MOST_STAY * (2 if k > _WORST_PARETO_K else 5):
+            if may_refit:
+                self._refit(every, rng)
+                return self.sample(request, may_refit=False)
             raise DeclinedError(f"the proposal's tails are too light (Pareto k {k:.2f})")
         kept = states[steps - 1 :: steps]
         points = pool.points[kept]
