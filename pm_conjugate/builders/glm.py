@@ -9,10 +9,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from pm_conjugate.builders.pairs import is_count
 from pm_conjugate.builders.table import Table
 from pm_conjugate.expr import Array
 from pm_conjugate.graph.numbers import as_numbers
+from pm_conjugate.numerics.special import is_count
 
 
 class Link(NamedTuple):

@@ -22,10 +22,7 @@ from pm_conjugate.builders.table import Table
 from pm_conjugate.graph.distributions import COVARIANCE
 from pm_conjugate.graph.numbers import as_numbers
 from pm_conjugate.inverse_wishart import InverseWishart
-
-
-def is_count(x: Any) -> Any:
-    return (x >= 0) & (x == np.floor(x))
+from pm_conjugate.numerics.special import is_count
 
 
 def beta_bernoulli(

@@ -10,6 +10,7 @@ import pymc as pm
 from pm_conjugate.expr import Array
 from pm_conjugate.graph.factor import require
 from pm_conjugate.graph.numbers import as_numbers
+from pm_conjugate.numerics.special import is_count
 
 
 class Table:
@@ -78,9 +79,7 @@ class Table:
         self.check("y", self._all, holds(self._all), wording)
 
     def require_counts(self, most: Array | float = np.inf) -> None:
-        self.require_outcomes(
-            lambda y: (y >= 0) & (y == np.floor(y)), "a whole number and not negative"
-        )
+        self.require_outcomes(is_count, "a whole number and not negative")
         bound = np.full(len(self._all), np.inf)
         bound[self._kept] = most
         self.require_outcomes(

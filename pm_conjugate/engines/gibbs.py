@@ -30,9 +30,13 @@ from pm_conjugate.terms.pointwise import pointwise_log_density
 
 type Update = Callable[[Values, np.random.Generator], Values]
 
-DEFAULT_TUNE = 250
+_DEFAULT_TUNE = 250
 _TRIAL_SWEEPS = 20
 _CANDIDATES = 6  # of a slice, evaluated together
+
+
+def tuning_sweeps(request: Request) -> int:
+    return _DEFAULT_TUNE if request.tune is None else request.tune
 
 
 def _chains(state: Values) -> int:
@@ -211,7 +215,7 @@ class GibbsFit(Fit):
     def sample(self, request: Request) -> Drawn:
         """On an interrupt, the draws so far are returned."""
         state = self.settled(request, compete=bool(self.labels) and not any(request.initvals))
-        tune = DEFAULT_TUNE if request.tune is None else request.tune
+        tune = tuning_sweeps(request)
         kept = {
             name: np.empty((request.chains, request.draws, *x.shape[1:]), x.dtype)
             for name, x in state.items()

@@ -9,7 +9,12 @@ import numpy as np
 
 from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
-from pm_conjugate.engines.search import nowhere_finite, require_falling, scattered_points
+from pm_conjugate.engines.search import (
+    moderate_point,
+    nowhere_finite,
+    require_falling,
+    scattered_points,
+)
 from pm_conjugate.engines.space import Space, Target
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Values
@@ -128,21 +133,18 @@ class MetropolisFit(Fit):
         )
         self.pilot = self._weighted(self.proposal, rng, _ADAPTING)
 
-    def _values(self, points: Array) -> Values:
-        return self.space.constrain(self.space.clamped(points))[0]
-
     def nodes(self, elements: int = 1) -> Nodes:
         weights = self.pilot.weights
         heavy = weights > 1e-15
         return Nodes(
-            self._values(self.pilot.points[heavy]),
+            self.space.values_at(self.pilot.points[heavy]),
             np.log(weights[heavy]),
             np.zeros(heavy.sum(), int),
         )
 
     def typical(self, rng: np.random.Generator) -> Values:
-        some = rng.choice(self.pilot.points, 8, p=self.pilot.weights)
-        return self._values(some[[np.argmin(np.abs(some).max(axis=1))]])
+        point = moderate_point(self.pilot.points, self.pilot.weights, rng)
+        return self.space.values_at(point[None])
 
     def sample(self, request: Request, may_refit: bool = True) -> Drawn:
         rng, chains = request.rng, request.chains
@@ -179,7 +181,7 @@ class MetropolisFit(Fit):
             "acceptance_rate": moved.reshape(-1, steps).mean(axis=1),
             "lp": pool.log_density[kept],
         }
-        drawn = draw_blocks(self.part, self._values(points), request)
+        drawn = draw_blocks(self.part, self.space.values_at(points), request)
         return Drawn(self.space.reported(points) | drawn, stats)
 
 

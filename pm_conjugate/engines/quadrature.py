@@ -9,12 +9,19 @@ from scipy import special
 
 from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
-from pm_conjugate.engines.search import improper, nowhere_finite, require_falling, scattered_points
+from pm_conjugate.engines.search import (
+    improper,
+    moderate_point,
+    nowhere_finite,
+    require_falling,
+    scattered_points,
+)
 from pm_conjugate.engines.space import Space, Target
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Value, Values
 from pm_conjugate.numerics.cubature import Integral, integrate
 from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
+from pm_conjugate.numerics.special import log_sum_exp
 from pm_conjugate.numerics.thinning import thinned
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.policy import MOST_QUADRATURE_SCALARS
@@ -121,9 +128,9 @@ class QuadratureFit(Fit):
 
     def _enumerated(self, clique: Array, cases: Array) -> Enumeration:
         heights = self._log_density(clique)(cases)
-        if not np.isfinite(top := heights.max()):
+        if not np.isfinite(heights.max()):
             raise nowhere_finite(self.part)
-        log_value = top + np.log(np.exp(heights - top).sum())
+        log_value = float(log_sum_exp(heights))
         return Enumeration(log_value, cases, heights - log_value)
 
     def _integral(self, clique: Array) -> Integral | Enumeration:
@@ -155,9 +162,6 @@ class QuadratureFit(Fit):
             windows += crowded * widths[:, None] * [-1, 1]
         raise DeclinedError("its discrete variables have too many likely values to enumerate")
 
-    def _values(self, points: Array) -> Values:
-        return self.space.constrain(self.space.clamped(points))[0]
-
     def _gathered(self, least: float, thin: bool = False) -> Nodes:
         points, weights = [], []
         for clique, integral in zip(self.cliques, self.integrals):
@@ -181,7 +185,7 @@ class QuadratureFit(Fit):
             points.append(self._embedded(clique, places))
             weights.append(logs)
         which = np.arange(len(weights)).repeat([len(w) for w in weights])
-        return Nodes(self._values(np.vstack(points)), np.concatenate(weights), which)
+        return Nodes(self.space.values_at(np.vstack(points)), np.concatenate(weights), which)
 
     @cached_property
     def _likely_nodes(self) -> Nodes:
@@ -202,20 +206,22 @@ class QuadratureFit(Fit):
         point = self.reference.copy()
         for clique, integral in zip(self.cliques, self.integrals):
             places, log_weights = integral.nodes()
-            some = rng.choice(places, 8, p=special.softmax(log_weights))
-            point[clique] = some[np.argmin(np.abs(some).max(axis=1))]
-        return self._values(point[None])
+            point[clique] = moderate_point(places, special.softmax(log_weights), rng)
+        return self.space.values_at(point[None])
 
     def sample(self, request: Request) -> Drawn:
         points = np.empty((request.size, self.space.size))
         for clique, integral in zip(self.cliques, self.integrals):
             points[:, clique] = integral.draw(request.rng, request.size)
-        drawn = draw_blocks(self.part, self._values(points), request)
+        drawn = draw_blocks(self.part, self.space.values_at(points), request)
         return Drawn(self.space.reported(points) | drawn, {})
+
+    def _clique_of(self, coordinate: int) -> int:
+        return next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
 
     def expectation(self, coordinate: int, log_function: Value) -> float:
         """E[exp(log_function)] of one clique, by an integral that follows its own tails."""
-        which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
+        which = self._clique_of(coordinate)
         tilted = copy.copy(self)
         tilted.target = Target.of(self.part, self.space, log_function)
         try:
@@ -233,7 +239,7 @@ class QuadratureFit(Fit):
 
     def marginal_integral(self, coordinate: int) -> tuple[Integral | Enumeration, int]:
         """An integral that has this coordinate on an axis of its own, and which axis that is."""
-        which = next(i for i, clique in enumerate(self.cliques) if coordinate in clique)
+        which = self._clique_of(coordinate)
         clique, integral = self.cliques[which], self.integrals[which]
         axis = int(np.argmax(clique == coordinate))
         if (

@@ -8,7 +8,7 @@ import numpy as np
 from pm_conjugate.engines.childless import with_childless
 from pm_conjugate.engines.exact import ExactFit
 from pm_conjugate.engines.fit import Drawn, Fit, Request
-from pm_conjugate.engines.gibbs import DEFAULT_TUNE, GibbsFit
+from pm_conjugate.engines.gibbs import GibbsFit, tuning_sweeps
 from pm_conjugate.engines.guard import (
     binding_bounds,
     check_conditional,
@@ -49,9 +49,7 @@ class Attempt:
         )
 
     def tuning_steps(self, request: Request) -> int:
-        return (
-            0 if self.method != "gibbs" else DEFAULT_TUNE if request.tune is None else request.tune
-        )
+        return tuning_sweeps(request) if self.method == "gibbs" else 0
 
     def sample(self, request: Request) -> Drawn:
         """Draws of the model's free variables."""

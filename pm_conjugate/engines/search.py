@@ -34,6 +34,12 @@ def scattered_points(cluster: Cluster, space: Space, count: int) -> Array:
     return space.clamped(points)
 
 
+def moderate_point(points: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """The least extreme of a few random points, since far out PyMC's logp loses its digits."""
+    some = rng.choice(points, 8, p=weights)
+    return np.asarray(some[np.argmin(np.abs(some).max(axis=1))])
+
+
 def nowhere_finite(part: Part) -> DeclinedError:
     names = ", ".join(unknown.name for unknown in part.remaining)
     return DeclinedError(f"no value of {names} that was tried gives the data a positive density")
@@ -73,7 +79,7 @@ def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> No
 
 def _is_rounding_noise(part: Part, space: Space, mode: Mode) -> bool:
     """Whether only rounding error keeps a scale from zero, as when the data are fitted exactly."""
-    values = space.constrain(space.clamped(mode.point[None]))[0]
+    values = space.values_at(mode.point[None])
     with np.errstate(all="ignore"):
         point = probe(part, values, np.random.default_rng(0))
         return any(

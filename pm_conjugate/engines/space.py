@@ -165,6 +165,10 @@ class Space:
         reals = points[:, : self.reals].clip(self.least, self.most)
         return np.hstack([reals, points[:, self.reals :]]) if self.reals < self.size else reals
 
+    def values_at(self, points: Array) -> Values:
+        """The values at which a density can be evaluated, however far out the points are."""
+        return self.constrain(self.clamped(points))[0]
+
     def reported(self, points: Array) -> Values:
         """The values at the points, inside their open supports however far out the points are."""
         values, _ = self.constrain(points)

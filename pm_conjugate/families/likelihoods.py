@@ -9,11 +9,7 @@ from scipy import special
 from pm_conjugate.expr import Array, Value
 from pm_conjugate.families import priors
 from pm_conjugate.families.exponential import ConjugatePrior, ExponentialFamily, Measure, on_mean
-from pm_conjugate.numerics.special import log_factorial, log_rising, softplus
-
-
-def _is_count(x: Array) -> Array:
-    return np.asarray((x >= 0) & (x == np.floor(x)))
+from pm_conjugate.numerics.special import is_count, log_factorial, log_rising, softplus
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Binomial(ExponentialFamily):
         return log_rising(self.n - x + 1, x) - log_factorial(x)
 
     def supports(self, x: Array) -> Array:
-        return np.asarray(_is_count(x) & (x <= self.n))
+        return np.asarray(is_count(x) & (x <= self.n))
 
     def to_mean(self, eta: ArrayLike) -> Array:
         return np.asarray(self.n * special.expit(eta))
@@ -83,7 +79,7 @@ class Poisson(ExponentialFamily):
         return -log_factorial(x)
 
     def supports(self, x: Array) -> Array:
-        return _is_count(x)
+        return is_count(x)
 
     def to_mean(self, eta: ArrayLike) -> Array:
         return np.asarray(np.exp(eta))
@@ -134,7 +130,7 @@ class Multinomial(ExponentialFamily):
         return log_factorial(self.n) - np.sum(log_factorial(x), axis=-1)
 
     def supports(self, x: Array) -> Array:
-        return np.asarray(_is_count(x).all(axis=-1) & (x.sum(axis=-1) == self.n))
+        return np.asarray(is_count(x).all(axis=-1) & (x.sum(axis=-1) == self.n))
 
     def to_mean(self, eta: ArrayLike) -> Array:
         return self._own(self.n * np.exp(self._vector(eta) - (self.a(eta) / self.n)[..., None]))
@@ -172,7 +168,7 @@ class Categorical(Multinomial):
         return np.zeros(np.shape(x))
 
     def supports(self, x: Array) -> Array:
-        return np.asarray(_is_count(x) & (x < self.k))
+        return np.asarray(is_count(x) & (x < self.k))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scipy import special
 
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics.modes import Mode
-from pm_conjugate.numerics.special import LOG_ROOT_TWO_PI
+from pm_conjugate.numerics.special import LOG_ROOT_TWO_PI, log_sum_exp
 
 # A share of the draws comes from wide tails, which keeps the weights bounded.
 _WIDE_SHARE, _WIDE_DEGREES, _WIDE_SCALE = 0.03, 3.0, 1.3
@@ -98,13 +98,11 @@ class Stretched(NamedTuple):
         wide = np.log(2 / (np.pi * np.sqrt(3) * _STRETCH)) - 2 * np.log1p(
             (scores / _STRETCH) ** 2 / 3
         )
-        ratios = wide + scores**2 / 2
-        top = ratios.max(axis=1)
         constant = (
             np.log(self.share / d) - (d - 1) * LOG_ROOT_TWO_PI - np.linalg.slogdet(self.root)[1]
         )
         squares = np.square((z - self.mean) @ np.linalg.inv(self.root).T).sum(axis=1)
-        return constant + top + np.log(np.exp(ratios - top[:, None]).sum(axis=1)) - squares / 2
+        return constant + log_sum_exp(wide + scores**2 / 2, axis=1) - squares / 2
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         noise = rng.standard_normal((size, len(self.mean)))
@@ -182,8 +180,7 @@ class Proposal:
     def log_density(self, points: Array) -> Array:
         z = self.skew.invert(points)
         each = np.array([component.log_density(z) for component in self.components])
-        top = each.max(axis=0)
-        return np.asarray(top + np.log(np.exp(each - top).sum(axis=0)) - self.skew.log_slope(z))
+        return np.asarray(log_sum_exp(each) - self.skew.log_slope(z))
 
 
 def _refitted(z: Array, weights: Array, spread: Array, effective: float, degrees: float) -> Student:

@@ -13,6 +13,10 @@ _STIRLING_FROM = 15.0  # the series below is then good to 3e-16
 _PLAIN_UP_TO = 300.0  # a plain difference of log-gammas is then good to 3e-13
 
 
+def is_count(x: Array) -> Array:
+    return np.asarray((x >= 0) & (x == np.floor(x)))
+
+
 def _stirling_series(x: Array) -> Array:
     r = 1 / (x * x)
     return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
@@ -84,6 +88,13 @@ def softplus(x: Array) -> Array:
 def log1mexp(x: Array) -> Array:
     """log(1 − eˣ), for negative x."""
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def log_sum_exp(logs: Array, axis: int = 0) -> Array:
+    """log Σ eˣ, without the overhead of SciPy's."""
+    top = logs.max(axis=axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return np.asarray(top.squeeze(axis) + np.log(np.exp(logs - top).sum(axis=axis)))
 
 
 def _total_softplus(x: Array) -> Array:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pm_conjugate.blocks.base import Block, Summary
+from pm_conjugate.blocks.pair import IMPROPER
 from pm_conjugate.expr import Array, Value, add_all, known, total
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.links.affine import Atoms, atoms_in, polynomial_of
@@ -77,7 +78,7 @@ class Part:
     def improper(self) -> list[str]:
         """The variables whose priors are not normalised."""
         unknowns = self.cluster.unknowns.items()
-        return [name for name, unknown in unknowns if unknown.prior.kind in ("Flat", "HalfFlat")]
+        return [name for name, unknown in unknowns if unknown.prior.kind in IMPROPER]
 
     @cached_property
     def is_generalised_linear(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
+from pm_conjugate.blocks.pair import IMPROPER
 from pm_conjugate.errors import ImproperPosteriorError
 from pm_conjugate.expr import Array
 from pm_conjugate.graph.factor import Factor
@@ -50,7 +51,7 @@ def childless(graph: Graph, kept: frozenset[str]) -> list[Unknown]:
     for unknown in reversed(graph.unknowns.values()):
         if uses[unknown.name] or unknown.restricted or unknown.name in kept:
             continue
-        if unknown.prior.kind in ("Flat", "HalfFlat"):
+        if unknown.prior.kind in IMPROPER:
             raise ImproperPosteriorError(
                 f"{unknown.name}: the posterior is improper, since the prior is flat and no data "
                 "inform it. Give it a proper prior."

@@ -12,6 +12,7 @@ from pm_conjugate.engines.run import fit_by
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError, NotConjugateError
 from pm_conjugate.expr import Array, Broadcast, SumBy, Values, evaluate, known
 from pm_conjugate.graph.factor import Factor
+from pm_conjugate.numerics.special import log_sum_exp
 from pm_conjugate.plan.candidates import choose_blocks
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster
@@ -57,19 +58,14 @@ def _from_statistics(fit: Fit, factor: Factor, labels: Array, nodes: Nodes, thin
         # Where the posterior has next to no mass, rounding may leave no number at all.
         own = own & (np.isfinite(logs) | (weights[some, None] > 1e-12))
         terms = np.where(own, nodes.log_weights[some, None] - logs, -np.inf)
-        whole = np.logaddexp(whole, _log_sum(terms))
-        outer = np.logaddexp(outer, _log_sum(terms[rim[some]]))
+        whole = np.logaddexp(whole, log_sum_exp(terms))
+        outer = np.logaddexp(outer, log_sum_exp(terms[rim[some]]))
         mean += weights[some] @ np.where(own, logs, 0.0)
     # By Jensen's inequality the first is about half the variance of the log density over the nodes.
     trusted = (
         whole + mean < _MOST_SPREAD**2 / 2 if thinned else outer - whole < np.log(_MOST_ON_RIM)
     )
     return np.where(trusted, -whole, np.nan)
-
-
-def _log_sum(logs: Array) -> Array:
-    top = np.nan_to_num(logs.max(axis=0, initial=-np.inf), neginf=0.0)
-    return np.asarray(top + np.log(np.exp(logs - top).sum(axis=0)))
 
 
 def _by_refit(solved: Solved, fit: Fit, factor: Factor, keep: Array) -> float:

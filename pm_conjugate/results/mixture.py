@@ -10,6 +10,7 @@ from pm_conjugate.engines.fit import Nodes
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics.quantiles import solve_quantiles
+from pm_conjugate.numerics.special import log_sum_exp
 from pm_conjugate.results.curves import Curve, curve_of
 from pm_conjugate.terms.table import Law
 
@@ -109,6 +110,4 @@ def mixed(law: Law, nodes: Nodes) -> Curve:
 
 
 def _log_mean(logs: Array, weights: Array) -> Array:
-    logs = np.where(np.isnan(logs), -np.inf, logs) + np.log(weights)
-    top = np.nan_to_num(logs.max(axis=1, keepdims=True), neginf=0.0, posinf=0.0)
-    return np.asarray(np.log(np.exp(logs - top).sum(axis=1)) + top[:, 0])
+    return log_sum_exp(np.where(np.isnan(logs), -np.inf, logs) + np.log(weights), axis=1)
