@@ -11,8 +11,9 @@ import pytest
 from scipy import special, stats
 
 import pm_conjugate as pmc
-from pm_conjugate.engines import gibbs
+from pm_conjugate.engines import gibbs, updates
 from pm_conjugate.engines.space import prior_draws
+from pm_conjugate.expr import Gather, Input, Program, SumBy, regrouped
 from pm_conjugate.families import priors
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.part import Part
@@ -190,3 +191,22 @@ def test_initial_labels_are_used():
         pm.Normal("y", pm.Normal("mu", 0, 10, shape=2)[_labels()], 0.1, observed=[-5] * 3 + [5] * 3)
         draws = pmc.sample(100, random_seed=0, initvals={"z": [1, 1, 1, 0, 0, 0]}).posterior
     assert np.all(draws["mu"][..., 0] > 4)
+
+
+def test_sums_by_group_equal_sums_by_row_even_where_an_empty_group_is_infinite():
+    rng, y = np.random.default_rng(0), np.linspace(-2, 3, 6)
+    z, weight = Input("z", (6,), (0, 2)), Input("weight", (3,))
+    selected = Gather.of(weight, z)
+    rows = [selected, selected * y, np.broadcast_to(0.5, 6), np.square(selected - y), y]
+    values = {"z": rng.integers(0, 2, (4, 6)), "weight": rng.normal(size=(4, 3))}
+    values["weight"][:, 2] = np.inf
+    found = Program(regrouped([SumBy.of(row, z, 3) for row in rows]))(values)
+    for row, sums in zip(Program(rows)(values), found):
+        expected = np.einsum("bn,bnk->bk", row + np.zeros((4, 1)), np.eye(3)[values["z"]])
+        np.testing.assert_allclose(sums, expected)
+
+
+def test_the_guard_catches_a_fault_in_the_shared_sums(model, monkeypatch):
+    monkeypatch.setattr(updates, "regrouped", lambda fields: [1.01 * field for field in fields])
+    with pytest.raises(pmc.NotConjugateError, match="two ways of updating"):
+        pmc.sample(model=model, method="gibbs")

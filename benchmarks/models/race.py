@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from numpy.random import Generator
-from scipy.special import expit
 
 type Data = dict[str, np.ndarray]
 
@@ -91,7 +90,7 @@ def mixture(rng: Generator) -> Data:
 
 def logistic(rng: Generator) -> Data:
     X = rng.normal(size=(3000, 6))
-    y = rng.binomial(1, expit(X @ rng.normal(0, 0.6, 6)))
+    y = rng.binomial(1, 1 / (1 + np.exp(-X @ rng.normal(0, 0.6, 6))))
     pm.Bernoulli("y", logit_p=X @ pm.Normal("beta", 0, 2.5, shape=6), observed=y)
     return {"X": X, "y": y}
 

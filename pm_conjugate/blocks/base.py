@@ -126,9 +126,9 @@ class Block:
         values, start = {}, 0
         flat = flat if flat.ndim == 2 else flat.reshape(len(flat), -1)
         for unknown in unknowns or self.unknowns:
-            shape = (len(flat), *unknown.node.shape)
-            values[unknown.name] = flat[:, start : start + unknown.size].reshape(shape)
-            start += unknown.size
+            node = unknown.node
+            values[node.name] = flat[:, start : start + node.size].reshape(len(flat), *node.shape)
+            start += node.size
         return values
 
     def span(self, name: str) -> tuple[Unknown, slice]:

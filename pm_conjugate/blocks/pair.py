@@ -158,8 +158,6 @@ class PairBlock(Block):
         return Program(self.posterior.fields)
 
     def conditional(self, values: Values) -> Prior:
-        if known(*self.posterior.fields):
-            return self.conjugate(*(field[None] for field in self.posterior.fields))
         return self.conjugate(*self._fields(values))
 
     def draw(self, values: Values, size: int, rng: np.random.Generator) -> Values:

@@ -1,151 +1,31 @@
 """Conjugate only given latent labels: exact conditionals in turn, for all chains at once."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from pm_conjugate.blocks.base import Block
+from pm_conjugate.blocks.pair import PairBlock
 from pm_conjugate.engines.fit import Drawn, Fit, Request
 from pm_conjugate.engines.space import Space
 from pm_conjugate.engines.starts import by_the_data, near_the_prior
+from pm_conjugate.engines.updates import BlockUpdate, LabelUpdate, PairUpdates, SliceUpdate, Update
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import (
-    Array,
-    Broadcast,
-    Input,
     Program,
-    SumBy,
-    Value,
     Values,
     add_all,
-    substitute,
 )
-from pm_conjugate.graph.factor import Factor
-from pm_conjugate.links.owners import elements_of, owners_in
-from pm_conjugate.plan.part import Part, log_density_of
-from pm_conjugate.plan.sweep import Neighbourhood, sweep_of
+from pm_conjugate.plan.part import Part
+from pm_conjugate.plan.sweep import sweep_of
 from pm_conjugate.progress import tracked
 from pm_conjugate.terms.pointwise import pointwise_log_density
 
-type Update = Callable[[Values, np.random.Generator], Values]
-
 _DEFAULT_TUNE = 250
 _TRIAL_SWEEPS = 20
-_CANDIDATES = 6  # of a slice, evaluated together
 
 
 def tuning_sweeps(request: Request) -> int:
     return _DEFAULT_TUNE if request.tune is None else request.tune
-
-
-def _chains(state: Values) -> int:
-    return len(next(iter(state.values())))
-
-
-class LabelUpdate:
-    """Every element of a discrete unknown at once, from its probabilities given all else."""
-
-    def __init__(self, found: Neighbourhood) -> None:
-        unknown, factors = found
-        self.name, self.shape = unknown.name, unknown.node.shape
-        self.first, last = map(int, unknown.node.bounds)
-        self.count = last - self.first + 1
-        scores = add_all(self._by_element(factor, unknown.node) for factor in factors)
-        # With few categories, fixing each in turn lets most of the expression simplify away.
-        self.unrolled = self.count <= 12
-        cases = (Broadcast.of(np.array(k), self.shape) for k in range(self.first, last + 1))
-        self.program = Program(
-            [substitute([scores], {self.name: k})[0] for k in cases] if self.unrolled else [scores]
-        )
-
-    def _by_element(self, factor: Factor, node: Input) -> Value:
-        size = node.size
-        owners = owners_in(factor, elements_of(node)).ravel()
-        pointwise = Broadcast.of(pointwise_log_density(factor), factor.shape).reshape(-1)
-        if np.array_equal(owners, np.arange(size)):
-            return pointwise
-        return SumBy.of(pointwise[owners >= 0], owners[owners >= 0], size)
-
-    def scores(self, state: Values) -> Array:
-        """Log probabilities up to a constant, shaped (categories, chains, elements)."""
-        chains = _chains(state)
-        if self.unrolled:
-            scores = np.empty((self.count, chains, int(np.prod(self.shape))))
-            for k, score in enumerate(self.program.run(state)):
-                scores[k] = score
-            return scores
-        repeated = {name: np.concatenate([value] * self.count) for name, value in state.items()}
-        cases = (
-            (self.first + np.arange(self.count)).repeat(chains).reshape(-1, *[1] * len(self.shape))
-        )
-        repeated[self.name] = np.broadcast_to(cases, (len(cases), *self.shape))
-        return self.program(repeated)[0].reshape(self.count, chains, -1)
-
-    def __call__(self, state: Values, rng: np.random.Generator) -> Values:
-        scores = self.scores(state)
-        top = scores.max(axis=0)
-        if not np.isfinite(top.sum()):
-            scores[np.isnan(scores)] = -np.inf
-            if not np.isfinite(top := scores.max(axis=0)).all():
-                raise DeclinedError(
-                    f"no value of {self.name} is possible given the other variables"
-                )
-        scores -= top
-        np.exp(scores, out=scores)
-        for k in range(1, self.count):
-            scores[k] += scores[k - 1]
-        labels = (scores[:-1] < rng.random(top.shape) * scores[-1]).sum(axis=0)
-        return {self.name: (labels + self.first if self.first else labels).reshape(-1, *self.shape)}
-
-
-class BlockUpdate:
-    def __init__(self, block: Block) -> None:
-        self.block = block
-
-    def __call__(self, state: Values, rng: np.random.Generator) -> Values:
-        return self.block.draw(state, _chains(state), rng)
-
-
-class SliceUpdate:
-    """Slice sampling by shrinkage, one coordinate at a time.
-
-    Where each candidate would lie if all before it were rejected is known beforehand, so a run of
-    them is evaluated in one batch.
-    """
-
-    def __init__(self, found: Neighbourhood) -> None:
-        self.name, self.space = found.unknown.name, Space([found.unknown])
-        self.program = Program([add_all(map(log_density_of, found.factors))])
-        self.needed = {name for factor in found.factors for name in factor.variables} - {self.name}
-        self.width, self.tuning = np.full(self.space.size, 4.0), True
-
-    def _log_density(self, points: Array, others: Values) -> Array:
-        values, log_jacobian = self.space.constrain(points.reshape(-1, self.space.size), others)
-        return np.asarray(self.program(values)[0] + log_jacobian).reshape(points.shape[:2])
-
-    def __call__(self, state: Values, rng: np.random.Generator) -> Values:
-        point, chains = self.space.unconstrain(state), _chains(state)
-        others = {name: np.concatenate([state[name]] * (_CANDIDATES + 1)) for name in self.needed}
-        for j, width in enumerate(self.width):
-            here, depth = point[:, j].copy(), rng.standard_exponential(chains)
-            lower = here - width * rng.random(chains)
-            upper, waiting = lower + width, np.ones(chains, bool)
-            for _ in range(50):
-                points = np.tile(point, (_CANDIDATES + 1, 1, 1))
-                points[0, :, j] = here
-                for k, fraction in enumerate(rng.random((_CANDIDATES, chains)), start=1):
-                    points[k, :, j] = x = lower + fraction * (upper - lower)
-                    lower, upper = np.where(x < here, x, lower), np.where(x < here, upper, x)
-                heights = self._log_density(points, others)
-                inside = heights[1:] > heights[0] - depth
-                found = waiting & inside.any(axis=0)
-                point[found, j] = points[1 + inside.argmax(axis=0), np.arange(chains), j][found]
-                if not (waiting := waiting & ~found).any():
-                    break
-            if self.tuning:
-                self.width[j] += 0.1 * (7 * np.abs(point[:, j] - here).mean() - width)
-        return {self.name: self.space.constrain(point, state)[0][self.name]}
 
 
 class GibbsFit(Fit):
@@ -156,8 +36,10 @@ class GibbsFit(Fit):
         self.unknowns = list(part.cluster.unknowns.values())
         self.slices = [SliceUpdate(found) for found in self.sweep.sliced]
         self.labels = [LabelUpdate(found) for found in self.sweep.labels]
+        self.pairs = PairUpdates([b for b in self.sweep.blocks if isinstance(b, PairBlock)])
         self.updates: list[Update] = [
-            *map(BlockUpdate, self.sweep.blocks),
+            self.pairs,
+            *(BlockUpdate(b) for b in self.sweep.blocks if not isinstance(b, PairBlock)),
             *self.slices,
             *self.labels,
         ]

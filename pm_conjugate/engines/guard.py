@@ -9,6 +9,7 @@ from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Fit
 from pm_conjugate.errors import GuardError
 from pm_conjugate.expr import Values, evaluate
+from pm_conjugate.families.priors import Prior
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.part import Part
@@ -35,6 +36,13 @@ def require_equal(
             f"Bayes' identity fails for {', '.join(list(names)[:5])}: PyMC's log density is "
             f"{theirs:.12g}, and ours {ours:.12g}"
         )
+
+
+def require_same(checked: Prior, used: Prior, names: Sequence[str]) -> None:
+    """A conditional that is computed in a quicker way must be the one that passed the guard."""
+    for a, b in zip(checked.fields, used.fields):
+        if not np.allclose(a, b, rtol=1e-8, atol=1e-8 * np.abs(a).max()):
+            raise GuardError(f"two ways of updating {', '.join(list(names)[:5])} disagree")
 
 
 def _ours(part: Part, point: Values) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from pm_conjugate.engines.guard import (
     check_identity,
     log_joint,
     require_equal,
+    require_same,
 )
 from pm_conjugate.engines.metropolis import MetropolisFit
 from pm_conjugate.engines.quadrature import QuadratureFit
@@ -87,6 +88,8 @@ def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
         state = fit.settled(Request(1, 1, rng))
         for block in fit.sweep.blocks:
             check_conditional(graph, block, state, rng)
+        for block, used in fit.pairs.conditionals(dict(state)):
+            require_same(block.conditional(state), used, block.names)
         theirs = log_joint(graph, fit.part.cluster.factors, state)
         require_equal(theirs, (fit.log_joint(state)[0][0], 0.0), list(state))
         return

@@ -29,9 +29,10 @@ from pm_conjugate.expr.program import (
     fingerprint,
     in_order,
     inputs_of,
+    lifted,
     substitute,
 )
-from pm_conjugate.expr.sums import add_all, distinct_rows, total
+from pm_conjugate.expr.sums import add_all, distinct_rows, regrouped, total
 
 __all__ = [
     "Array",
@@ -59,6 +60,8 @@ __all__ = [
     "in_order",
     "inputs_of",
     "known",
+    "lifted",
+    "regrouped",
     "substitute",
     "total",
     "traceable",

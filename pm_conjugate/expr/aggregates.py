@@ -9,27 +9,48 @@ from typing import Any
 
 import numpy as np
 
-from pm_conjugate.expr.nodes import NUMPY_FUNCTIONS, Array, Node, Reshape, Shape, Value, known
+from pm_conjugate.expr.nodes import (
+    NUMPY_FUNCTIONS,
+    Array,
+    Node,
+    Reshape,
+    Shape,
+    Value,
+    in_stack,
+    known,
+)
+
+
+def is_uniform(value: Value) -> bool:
+    """Whether it is one finite number, broadcast."""
+    return known(value) and value.size > 0 and not any(value.strides) and np.isfinite(value.flat[0])
 
 
 class SumBy(Node):
     """The sums of the rows of `values` that share each value of `index`, from 0 to `groups`."""
 
+    def __init__(self, values: Value, index: Value, groups: int) -> None:
+        super().__init__((values, index), (groups, *values.shape[index.ndim :]))
+        self._width = math.prod(self.shape[1:])
+        self._counting = is_uniform(values) and values.flat[0] == 1
+
     @staticmethod
     def of(values: Value, index: Value, groups: int) -> Value:
-        node = SumBy((values, index), (groups, *values.shape[index.ndim :]))
+        node = SumBy(values, index, groups)
         return node.compute(values, index)[0] if known(values, index) else node
 
     def compute(self, *args: Array) -> Array:
-        values, index = (a if isinstance(n, Node) else a[None] for a, n in zip(args, self.args))
-        batch, groups = max(len(values), len(index)), self.shape[0]
-        slots = index.reshape(len(index), -1) + np.arange(0, batch * groups, groups)[:, None]
-        width = math.prod(self.shape[1:])
-        if width != 1:
-            slots = slots[..., None] * width + np.arange(width)
-        if len(values) != batch:
-            values = values.repeat(batch, axis=0)
-        sums = np.bincount(slots.ravel(), values.ravel(), minlength=batch * self.size)
+        values = args[0] if isinstance(self.args[0], Node) else args[0][None]
+        index = args[1] if isinstance(self.args[1], Node) else args[1][None]
+        batch = max(len(values), len(index))
+        slots = in_stack(index, batch, self.shape[0])
+        if self._width != 1:
+            slots = slots[..., None] * self._width + np.arange(self._width)
+        if self._counting:
+            weights = None
+        else:
+            weights = (values if len(values) == batch else values.repeat(batch, axis=0)).ravel()
+        sums = np.bincount(slots.ravel(), weights, batch * self.size)
         return sums.reshape(batch, *self.shape).astype(float, copy=False)
 
     def rebuild(self, *args: Value) -> Value:

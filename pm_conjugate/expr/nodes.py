@@ -254,6 +254,16 @@ class Concat(Node):
         return Concat.of(args)
 
 
+@functools.lru_cache(32)
+def _starts(batch: int, rows: int, ndim: int) -> Array:
+    return np.arange(0, batch * rows, rows).reshape(-1, *[1] * (ndim - 1))
+
+
+def in_stack(index: Array, batch: int, rows: int) -> Array:
+    """Where the indexed rows of each of a batch of tables lie, once these are joined end to end."""
+    return index + _starts(batch, rows, index.ndim) if batch > 1 else index
+
+
 class Gather(Node):
     """`table[index]`, for an unknown index."""
 
@@ -261,6 +271,9 @@ class Gather(Node):
     def of(table: Value, index: Value) -> Value:
         if known(index):
             return table[np.mod(index, table.shape[0])]
+        if isinstance(index, Broadcast) and index.args[0].size == 1:
+            row = Gather.of(table, index.args[0].reshape(()))
+            return Broadcast.of(row, index.shape + table.shape[1:])
         lower, upper = getattr(index, "bounds", (-1, 0))
         if lower < 0 or upper >= table.shape[0]:
             index = np.mod(index, table.shape[0])
@@ -268,10 +281,9 @@ class Gather(Node):
 
     def compute(self, *args: Array) -> Array:
         table, index = args
-        if not known(self.args[0]):
-            batch, rows, *rest = table.shape
-            table = table.reshape(batch * rows, *rest)
-            index = index + np.arange(0, batch * rows, rows).reshape(-1, *[1] * (index.ndim - 1))
+        if isinstance(self.args[0], Node):
+            index = in_stack(index, *table.shape[:2])
+            table = table.reshape(-1, *table.shape[2:])
         return table.take(index, axis=0, mode="clip")
 
     def rebuild(self, *args: Value) -> Value:

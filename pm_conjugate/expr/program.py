@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,29 @@ def inputs_of(*values: Value) -> set[str]:
     return {node.name for node in in_order(values) if isinstance(node, Input)}
 
 
+@np.errstate(all="ignore")
+def rewritten(values: Sequence[Value], rule: Callable[[Node], Value | None]) -> list[Value]:
+    """Wherever `rule` gives a value for a node, put that in its place."""
+    new: dict[int, Value] = {}
+    for node in in_order(values):
+        if (found := rule(node)) is not None:
+            new[id(node)] = found
+        elif any(id(arg) in new for arg in node.args):
+            new[id(node)] = node.rebuild(*(new.get(id(arg), arg) for arg in node.args))
+    return [new.get(id(value), value) for value in values]
+
+
 def substitute(values: Sequence[Value], replacements: Mapping[str, Value]) -> list[Value]:
     """Put other values in the place of the named unknowns."""
-    new: dict[int, Value] = {}
-    with np.errstate(all="ignore"):
-        for node in in_order(values):
-            if isinstance(node, Input) and node.name in replacements:
-                new[id(node)] = replacements[node.name]
-            elif any(id(arg) in new for arg in node.args):
-                new[id(node)] = node.rebuild(*(new.get(id(arg), arg) for arg in node.args))
-    return [new.get(id(value), value) for value in values]
+    return rewritten(values, lambda n: replacements.get(n.name) if isinstance(n, Input) else None)
+
+
+def lifted(
+    values: Sequence[Value], chosen: Callable[[Node], bool]
+) -> tuple[list[Value], dict[str, Node]]:
+    """Cut out the chosen nodes: the values with an input in the place of each, and which it is."""
+    nodes = {f"<lifted {i}>": node for i, node in enumerate(filter(chosen, in_order(values)))}
+    return rewritten(values, {n: Input(name, n.shape) for name, n in nodes.items()}.get), nodes
 
 
 def fingerprint(*values: Any) -> str:
@@ -63,6 +77,13 @@ def fingerprint(*values: Any) -> str:
     for node in in_order(values):
         digests[id(node)] = digest([type(node).__name__, node.shape, *node.details(), *node.args])
     return digest(values)
+
+
+def _reader(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """`itemgetter` gives one item bare, but a slice keeps it in a list."""
+    if len(positions) == 1:
+        return itemgetter(slice(positions[0], positions[0] + 1))
+    return itemgetter(*positions)
 
 
 class Program:
@@ -88,35 +109,39 @@ class Program:
         for node in reversed(nodes):
             if not isinstance(node, Input):
                 reads = [slot_of(arg) for arg in node.args]
-                self._steps.append((node.compute, reads, slot[id(node)], set(reads) - needed_later))
+                finished = tuple(set(reads) - needed_later)
+                self._steps.append((node.compute, _reader(reads), slot[id(node)], finished))
                 needed_later.update(reads)
         self._steps.reverse()
         self.work = sum(node.size for node in nodes if not isinstance(node, Broadcast))
         self._chunk = max(1, _CHUNK // max([1, *(node.size for node in nodes)]))
 
+    @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array]) -> list[Array]:
         """Evaluate. A result that depends on no batched input has a batch of one."""
-        batch = max([len(values[name]) for _, name in self._inputs], default=1)
-        with np.errstate(all="ignore"):
-            if batch <= self._chunk:
-                return self.run(values)
-            results: list[Array] = []
-            for start in range(0, batch, self._chunk):
-                rows = slice(start, start + self._chunk)
-                given = ((name, values[name]) for _, name in self._inputs)
-                pieces = self.run({name: v[rows] if len(v) > 1 else v for name, v in given})
-                results = results or [np.empty((batch, *p.shape[1:]), p.dtype) for p in pieces]
-                for result, piece in zip(results, pieces):
-                    result[rows] = piece
-            return results
+        for _, name in self._inputs:
+            if len(values[name]) > self._chunk:
+                return self._in_chunks(values, len(values[name]))
+        return self.run(values)
+
+    def _in_chunks(self, values: Mapping[str, Array], batch: int) -> list[Array]:
+        results: list[Array] = []
+        for start in range(0, batch, self._chunk):
+            rows = slice(start, start + self._chunk)
+            given = ((name, values[name]) for _, name in self._inputs)
+            pieces = self.run({name: v[rows] if len(v) > 1 else v for name, v in given})
+            results = results or [np.empty((batch, *p.shape[1:]), p.dtype) for p in pieces]
+            for result, piece in zip(results, pieces):
+                result[rows] = piece
+        return results
 
     def run(self, values: Mapping[str, Array]) -> list[Array]:
         """Evaluate in one pass, leaving floating-point warnings to the caller."""
         memory = self._memory.copy()
         for position, name in self._inputs:
             memory[position] = values[name]
-        for compute, reads, write, finished in self._steps:
-            memory[write] = compute(*[memory[position] for position in reads])
+        for compute, read, write, finished in self._steps:
+            memory[write] = compute(*read(memory))
             for position in finished:
                 memory[position] = None
         return [memory[position] for position in self._outputs]

@@ -1,4 +1,4 @@
-"""Sums over rows of data, in which equal rows are computed once."""
+"""Sums over rows of data, in which what rows have in common is computed once."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -6,9 +6,20 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from pm_conjugate.expr.aggregates import MatMul, Reduce
-from pm_conjugate.expr.nodes import Array, Broadcast, Elementwise, Node, Reshape, Take, Value, known
-from pm_conjugate.expr.program import in_order
+from pm_conjugate.expr.aggregates import MatMul, Reduce, SumBy, is_uniform
+from pm_conjugate.expr.nodes import (
+    Array,
+    Broadcast,
+    Elementwise,
+    Gather,
+    Node,
+    Reshape,
+    Take,
+    Value,
+    known,
+    traceable,
+)
+from pm_conjugate.expr.program import in_order, rewritten
 
 _FEW_ROWS = 32  # looking for equal rows costs more than it saves
 
@@ -84,3 +95,46 @@ def _labels(leaf: Value) -> Array:
     if isinstance(leaf, Take):
         return leaf.positions
     return np.asarray(leaf) if known(leaf) else np.arange(leaf.size).reshape(leaf.shape)
+
+
+def regrouped(values: Sequence[Value]) -> list[Value]:
+    """In sums by an unknown index, multiply once for each group by what its rows have in common.
+
+    Sums of which nothing else is left share one count of each group's rows.
+    """
+    counts: dict[tuple[Node, int], Value] = {}
+
+    def rule(node: Node) -> Value | None:
+        if not isinstance(node, SumBy) or node.ndim > 1 or known(index := node.args[1]):
+            return None
+        common, rest = [], []
+        for factor in _factors(node.args[0]):
+            selected = isinstance(factor, Gather) and factor.args[1] is index
+            if selected and factor.args[0].shape == node.shape:
+                common.append(factor.args[0])
+            elif is_uniform(factor):
+                common.append(factor.flat[0])
+            else:
+                rest.append(factor)
+        if not common:
+            return None
+        rows = Broadcast.of(functools.reduce(np.multiply, rest or [1.0]), index.shape)
+        sums = SumBy.of(rows, index, node.size)
+        sums = sums if rest else counts.setdefault((index, node.size), sums)
+        multiple = functools.reduce(np.multiply, common)
+        if np.ndim(multiple):
+            return _unless_empty(sums, multiple)
+        return sums if multiple == 1 else sums * multiple
+
+    return rewritten(values, rule)
+
+
+def _factors(value: Value) -> list[Value]:
+    is_product = isinstance(value, Elementwise) and value.function is np.multiply
+    return list(value.args) if is_product else [value]
+
+
+@traceable
+def _unless_empty(sums: Array, multiple: Array) -> Array:
+    """The product, but 0 for a group with no rows, whose parameters may be too extreme to use."""
+    return np.where(sums, sums * multiple, 0.0)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pm_conjugate.expr import (
     Array,
@@ -145,7 +145,7 @@ def _expanded(
         return [_summed(products, first.shape, node.axes) for products in operand(first)]
     if isinstance(node, SumBy):
         index = node.args[1].ravel()
-        matrix = sparse.csr_array(
+        matrix = scipy.sparse.csr_array(
             (np.ones(index.size), (index, np.arange(index.size))), (node.size, index.size)
         )
         return [_mapped(matrix, products, first.shape) for products in operand(first)]
@@ -290,8 +290,8 @@ def _mapped(matrix: Array, products: Products, shape: tuple[int, ...]) -> Produc
     ids = np.broadcast_to(products.ids, (*shape, products.width, degree)).reshape(coef.size, degree)
     first, column = distinct_rows([np.zeros(coef.size, int), *ids.T])
     rows = np.repeat(np.arange(size), products.width)
-    mapped = matrix @ sparse.csr_array((coef, (rows, column)), (size, len(first)))
-    if not sparse.issparse(mapped):
+    mapped = matrix @ scipy.sparse.csr_array((coef, (rows, column)), (size, len(first)))
+    if not scipy.sparse.issparse(mapped):
         return Products(np.asarray(mapped), ids[first][None])
     counts = np.diff(mapped.indptr)
     filled = np.arange(counts.max(initial=1)) < counts[:, None]

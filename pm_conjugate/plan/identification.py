@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from pm_conjugate.blocks.linear.equation import Equation
 from pm_conjugate.expr import (
@@ -127,4 +127,4 @@ def require_identified(factors: Sequence[Factor], unknowns: Collection[Unknown])
 def _null_space(matrix: Array) -> Array:
     if not len(matrix):
         return np.eye(matrix.shape[1])
-    return np.asarray(linalg.null_space(np.linalg.qr(matrix, mode="r"), rcond=1e-11))
+    return np.asarray(scipy.linalg.null_space(np.linalg.qr(matrix, mode="r"), rcond=1e-11))

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pm_conjugate.blocks.pair import IMPROPER
 from pm_conjugate.errors import ImproperPosteriorError
@@ -103,7 +103,9 @@ def independent_elements(cluster: Cluster, remaining: Sequence[Unknown]) -> list
                 edges.append((elements, np.roll(elements, 1)))
         vertices += int(np.prod(factor.shape))
     heads, tails = map(np.concatenate, zip(*edges))
-    graph = sparse.coo_array((np.ones(len(heads), bool), (heads, tails)), (vertices, vertices))
+    graph = scipy.sparse.coo_array(
+        (np.ones(len(heads), bool), (heads, tails)), (vertices, vertices)
+    )
     labels = connected_components(graph, directed=False)[1][: sum(u.size for u in remaining)]
     order_of = np.argsort(labels, kind="stable")
     return np.split(order_of, np.flatnonzero(np.diff(labels[order_of])) + 1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import linalg
+import scipy
 
 from pm_conjugate.blocks.linear.model import LinearBlock
 from pm_conjugate.blocks.nested import NestedBlock
@@ -69,7 +69,7 @@ class _Declarer:
             own = np.flatnonzero(block.coordinates.owner == position)
             before, centre = slice(own[0]), pt.as_tensor(mean[own])
             if root.ndim == 2 and np.any(root[own, before]):
-                slopes = linalg.solve_triangular(
+                slopes = scipy.linalg.solve_triangular(
                     root[before, before], root[own, before].T, trans="T", lower=True
                 ).T
                 centre = centre + slopes @ pt.concatenate(gaps)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy
 
 from pm_conjugate.blocks.linear.reduction import triangular_root
 from pm_conjugate.expr import Array, distinct_rows
@@ -41,7 +41,7 @@ def matrix_of(row: Array, column: Array, value: Array, shape: tuple[int, int]) -
     """A matrix to multiply by: dense if it is so small that sparse bookkeeping would dominate."""
     if shape[0] * shape[1] <= max(4096, 2 * len(value)):
         return np.bincount(row * shape[1] + column, value, shape[0] * shape[1]).reshape(shape) + 0.0
-    return sparse.csr_array((value, (row, column)), shape)
+    return scipy.sparse.csr_array((value, (row, column)), shape)
 
 
 def ranks_within(keys: Array) -> Array:
@@ -251,7 +251,7 @@ def back_substitute(root: Array, right: Array, transposed: bool = False) -> Arra
     if size and (root.shape[2] == 1 or size > 100) and np.all(root[range(size), range(size)] != 0):
         members = [right] if root.shape[2] == 1 else np.moveaxis(right[..., None], -2, 0)
         solved = [
-            linalg.solve_triangular(
+            scipy.linalg.solve_triangular(
                 root[..., i], b.reshape(size, -1), int(transposed), check_finite=False
             ).reshape(b.shape)
             for i, b in enumerate(members)

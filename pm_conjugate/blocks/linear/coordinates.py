@@ -4,7 +4,7 @@ import functools
 import math
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy
 
 from pm_conjugate.blocks.linear.arrow import Design
 from pm_conjugate.blocks.linear.rows import Rows
@@ -18,7 +18,7 @@ MOST_DENSE_LATENTS = 3000
 class Coordinates:
     """The latents' free coordinates. `basis` maps them to any constrained elements."""
 
-    def __init__(self, owner: Array, targets: int, basis: sparse.csr_array | None) -> None:
+    def __init__(self, owner: Array, targets: int, basis: "scipy.sparse.csr_array | None") -> None:
         self.owner, self.targets, self.basis = owner, targets, basis
         self.size = len(owner)
 
@@ -36,7 +36,7 @@ class Coordinates:
         if self.basis is not None:
             held = design.where(lead > 0)
             heads, pair = distinct_rows([held.row, held.combination])
-            ambient = sparse.csr_array(
+            ambient = scipy.sparse.csr_array(
                 (held.value, (pair, held.column)), (len(heads), self.basis.shape[0])
             )
             free = (ambient @ self.basis).tocoo()
@@ -65,12 +65,13 @@ def coordinates_of(latents: list[Unknown], targets: int) -> Coordinates:
                 "large to factor"
             )
         counts.append(latent.size // targets // math.prod(summed))
-        bases.append([linalg.helmert(length).T for length in summed])
+        bases.append([scipy.linalg.helmert(length).T for length in summed])
     sizes = [n * math.prod(basis.shape[1] for basis in own) for n, own in zip(counts, bases)]
     owner = np.repeat(np.arange(len(sizes)), sizes).astype(int)
     if not any(bases):
         return Coordinates(owner, targets, None)
     pieces = [
-        functools.reduce(sparse.kron, own, sparse.eye_array(n)) for n, own in zip(counts, bases)
+        functools.reduce(scipy.sparse.kron, own, scipy.sparse.eye_array(n))
+        for n, own in zip(counts, bases)
     ]
-    return Coordinates(owner, targets, sparse.csr_array(sparse.block_diag(pieces)))
+    return Coordinates(owner, targets, scipy.sparse.csr_array(scipy.sparse.block_diag(pieces)))

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
+import scipy
 
 from pm_conjugate.blocks.linear.rows import ABSENT, Rows, choose_diagonal
 from pm_conjugate.expr import Array, distinct_rows
@@ -27,9 +26,13 @@ def triangular_root(matrix: Array) -> Array:
         return matrix
     rows, width = matrix.shape
     if width > _NARROW:
-        return np.triu(lapack.dgeqrt(min(8 if width < 200 else 32, rows), matrix)[0][:width])
+        return np.triu(
+            scipy.linalg.lapack.dgeqrt(min(8 if width < 200 else 32, rows), matrix)[0][:width]
+        )
     step = _UNTHREADED // width
-    tops = [lapack.dgeqrf(matrix[i : i + step])[0][:width] for i in range(0, rows, step)]
+    tops = [
+        scipy.linalg.lapack.dgeqrf(matrix[i : i + step])[0][:width] for i in range(0, rows, step)
+    ]
     if len(tops) == 1:
         return np.triu(tops[0])
     upper = np.tri(width, dtype=bool).T
@@ -81,7 +84,7 @@ def reduced(rows: Rows, owner: Array) -> Rows:
             block, groups = dense(chunk), segment[chunk]
             for j in range(width):
                 spread = (q[chunk, j], groups, np.arange(len(groups) + 1))
-                kept[j] += sparse.csc_array(spread, (len(first), len(groups))) @ block
+                kept[j] += scipy.sparse.csc_array(spread, (len(first), len(groups))) @ block
 
     def remainder(which: Array | slice) -> Array:
         block = dense(which)
