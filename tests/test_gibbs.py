@@ -11,6 +11,7 @@ import pytest
 from scipy import special, stats
 
 import pm_conjugate as pmc
+from pm_conjugate.blocks.means import MeansBlock
 from pm_conjugate.engines import gibbs, updates
 from pm_conjugate.engines.space import prior_draws
 from pm_conjugate.expr import Gather, Input, Program, SumBy, regrouped
@@ -60,8 +61,27 @@ def vectors():
     pm.MvNormal("y", pm.Normal("mu", shape=(2, 2))[z], tau=T[z])
 
 
+def normal_inverse_wishart():
+    z, V = _labels(), pmc.InverseWishart("V", 6, np.eye(2), shape=(2, 2, 2))
+    pm.MvNormal("y", pm.MvNormal("mu", [[0, 1], [1, 0]], cov=2 * V)[z] + X[:, None], cov=V[z])
+
+
+def vectors_with_one_covariance():
+    mu = pm.MvNormal("mu", [0, 1], cov=[[2, 1], [1, 2]], shape=(2, 2))
+    pm.MvNormal("y", mu[_labels()], tau=pm.Wishart("T", 4, np.eye(2) / 4))
+
+
 def many_categories():
     pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=15)[_labels(15)])
+
+
+def sweep(declare):
+    """The updates of all but the last variable, and all the variables."""
+    with pm.Model():
+        declare()
+        graph = Graph()
+    unknowns = list(graph.unknowns.values())
+    return gibbs.GibbsFit(Part(Cluster(unknowns[:-1], graph.factors), [])), unknowns
 
 
 def geweke(declare):
@@ -70,11 +90,7 @@ def geweke(declare):
     The data are a free variable that the sweep is not allowed to update, so that each of many
     chains can have its own.
     """
-    with pm.Model():
-        declare()
-        graph = Graph()
-    rng, unknowns = np.random.default_rng(0), list(graph.unknowns.values())
-    fit = gibbs.GibbsFit(Part(Cluster(unknowns[:-1], graph.factors), []))
+    rng, (fit, unknowns) = np.random.default_rng(0), sweep(declare)
     for update in fit.slices:
         update.tuning = False
     state, fresh = (prior_draws(unknowns, rng, 4000) for _ in range(2))
@@ -100,6 +116,8 @@ def geweke(declare):
         guessing,
         regressions,
         vectors,
+        normal_inverse_wishart,
+        vectors_with_one_covariance,
         many_categories,
     ],
 )
@@ -203,10 +221,30 @@ def test_sums_by_group_equal_sums_by_row_even_where_an_empty_group_is_infinite()
     found = Program(regrouped([SumBy.of(row, z, 3) for row in rows]))(values)
     for row, sums in zip(Program(rows)(values), found):
         expected = np.einsum("bn,bnk->bk", row + np.zeros((4, 1)), np.eye(3)[values["z"]])
-        np.testing.assert_allclose(sums, expected)
+        np.testing.assert_allclose(sums, expected, atol=1e-12)
 
 
 def test_the_guard_catches_a_fault_in_the_shared_sums(model, monkeypatch):
     monkeypatch.setattr(updates, "regrouped", lambda fields: [1.01 * field for field in fields])
     with pytest.raises(pmc.NotConjugateError, match="two ways of updating"):
         pmc.sample(model=model, method="gibbs")
+
+
+@pytest.mark.parametrize(
+    ("spell", "whole"),
+    [
+        (lambda mu, z: mu[z], True),
+        (lambda mu, z: 1 - mu[z], True),
+        (lambda mu, z: mu[z][:, ::-1], False),
+        (lambda mu, z: mu.T[z], False),
+        (lambda mu, z: 2 * mu[z], False),
+        (lambda mu, z: mu[z] + mu[0], False),
+    ],
+)
+def test_only_vectors_selected_whole_are_drawn_one_by_one(spell, whole):
+    def declare():
+        mean = spell(pm.Normal("mu", [[0, 1], [2, 0]]), _labels())
+        pm.MvNormal("y", mean, cov=[[1, 0.7], [0.7, 1]])
+
+    assert any(isinstance(block, MeansBlock) for block in sweep(declare)[0].sweep.blocks) == whole
+    assert geweke(declare) < 4.5

@@ -46,9 +46,10 @@ class GibbsFit(Fit):
 
     @cached_property
     def log_joint(self) -> Program:
-        return Program(
-            [add_all(np.sum(pointwise_log_density(f)) for f in self.part.cluster.factors)]
-        )
+        terms = []
+        for pointwise, conditions in map(pointwise_log_density, self.part.cluster.factors):
+            terms += [pointwise, *(np.where(holds, 0.0, -np.inf) for holds in conditions)]
+        return Program([add_all(map(np.sum, terms))])
 
     def start(self, request: Request, count: int) -> Values:
         """A third of the starts have labels from the parameters, from the data, and at random."""

@@ -7,14 +7,16 @@ from scipy import special
 
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Fit
+from pm_conjugate.engines.updates import LabelUpdate
 from pm_conjugate.errors import GuardError
-from pm_conjugate.expr import Values, evaluate
+from pm_conjugate.expr import Array, Values, evaluate
 from pm_conjugate.families.priors import Prior
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.part import Part
 
 _RELATIVE, _ABSOLUTE, _ROUNDING = 1e-10, 1e-7, 64 * np.finfo(float).eps
+_UNDERFLOW = 500  # so far below the best log density, one formula may give −∞ and another not
 _HARMLESS_MASS = {"exact": 1e-11, "quadrature": 1e-7, "metropolis": 1e-9}
 
 
@@ -84,6 +86,27 @@ def check_conditional(graph: Graph, block: Block, values: Values, rng: np.random
     ours = [block.log_conditional(point) for point in points]
     changes = [(first[0] - second[0], first[1] + second[1]) for first, second in (theirs, ours)]
     require_equal(changes[0], changes[1], block.names)
+
+
+@np.errstate(all="ignore")
+def check_label(graph: Graph, label: LabelUpdate, values: Values, rng: np.random.Generator) -> None:
+    """The joint density follows the scores to other labels, and to one that they rule out."""
+    scores, now = label.scores(values)[:, 0], values[label.name].ravel() - label.first
+    elements, possible = np.arange(len(now)), scores > -np.inf
+
+    def joint(labels: Array) -> tuple[float, float]:
+        point = {label.name: (labels + label.first).reshape(1, *label.shape)}
+        return log_joint(graph, label.factors, values | point)
+
+    likely = scores > np.nanmax(scores, axis=0) - _UNDERFLOW
+    other = np.argmax(likely * rng.uniform(1, 2, scores.shape), axis=0)
+    (after, size), (before, more) = joint(other), joint(now)
+    change = np.sum(scores[other, elements] - scores[now, elements])
+    require_equal((after - before, size + more), (change, 0.0), [label.name])
+    if not possible.all():
+        case, element = divmod(rng.choice(np.flatnonzero(~possible)), len(now))
+        if joint(np.where(elements == element, case, now))[0] > before - _UNDERFLOW:
+            raise GuardError(f"we rule out a value of {label.name} that PyMC allows")
 
 
 def binding_bounds(fit: Fit) -> set[str]:

@@ -13,6 +13,7 @@ from pm_conjugate.engines.guard import (
     binding_bounds,
     check_conditional,
     check_identity,
+    check_label,
     log_joint,
     require_equal,
     require_same,
@@ -88,6 +89,8 @@ def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
         state = fit.settled(Request(1, 1, rng))
         for block in fit.sweep.blocks:
             check_conditional(graph, block, state, rng)
+        for label in fit.labels:
+            check_label(graph, label, state, rng)
         for block, used in fit.pairs.conditionals(dict(state)):
             require_same(block.conditional(state), used, block.names)
         theirs = log_joint(graph, fit.part.cluster.factors, state)

@@ -12,7 +12,7 @@ from pm_conjugate.engines.space import Space, prior_draws
 from pm_conjugate.expr import Array, Values, known
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.links.owners import elements_of, owners_in
-from pm_conjugate.plan.sweep import Neighbourhood
+from pm_conjugate.plan.sweep import Label
 
 
 def near_the_prior(unknowns: Sequence[Unknown], rng: np.random.Generator, count: int) -> Values:
@@ -31,7 +31,7 @@ def near_the_prior(unknowns: Sequence[Unknown], rng: np.random.Generator, count:
     return state
 
 
-def by_the_data(found: Neighbourhood, rng: np.random.Generator, count: int) -> Array | None:
+def by_the_data(found: Label, rng: np.random.Generator, count: int) -> Array | None:
     """Labels that cluster the observations which they explain, in increasing order of these."""
     node = found.unknown.node
     observed = [f for f in found.factors if f.role == "likelihood" and known(f.value)]

@@ -16,7 +16,6 @@ from pm_conjugate.expr import (
     Node,
     Program,
     SumBy,
-    Value,
     Values,
     add_all,
     inputs_of,
@@ -25,11 +24,8 @@ from pm_conjugate.expr import (
     substitute,
 )
 from pm_conjugate.families.priors import Prior
-from pm_conjugate.graph.factor import Factor
-from pm_conjugate.links.owners import elements_of, owners_in
 from pm_conjugate.plan.part import log_density_of
-from pm_conjugate.plan.sweep import Neighbourhood
-from pm_conjugate.terms.pointwise import pointwise_log_density
+from pm_conjugate.plan.sweep import Label, Neighbourhood
 
 type Update = Callable[[Values, np.random.Generator], Values]
 
@@ -43,12 +39,11 @@ def _chains(state: Values) -> int:
 class LabelUpdate:
     """Every element of a discrete unknown at once, from its probabilities given all else."""
 
-    def __init__(self, found: Neighbourhood) -> None:
-        unknown, factors = found
+    def __init__(self, label: Label) -> None:
+        unknown, self.factors, scores = label
         self.name, self.shape = unknown.name, unknown.node.shape
         self.first, last = map(int, unknown.node.bounds)
         self.count = last - self.first + 1
-        scores = add_all(self._by_element(factor, unknown.node) for factor in factors)
         # All elements take one value in each row of a batch, so what it selects is a table's row.
         case, self.cases = (
             Input(self.name, (), unknown.node.bounds),
@@ -63,14 +58,6 @@ class LabelUpdate:
         by_row, self.rows = lifted(in_common, is_row)
         self.tables = Program([row.args[0][self.cases] for row in self.rows.values()])
         self.program, self.others = Program(by_row), inputs_of(*by_row) - {self.name, *self.rows}
-
-    def _by_element(self, factor: Factor, node: Input) -> Value:
-        size = node.size
-        owners = owners_in(factor, elements_of(node)).ravel()
-        pointwise = Broadcast.of(pointwise_log_density(factor), factor.shape).reshape(-1)
-        if np.array_equal(owners, np.arange(size)):
-            return pointwise
-        return SumBy.of(pointwise[owners >= 0], owners[owners >= 0], size)
 
     def scores(self, state: Values) -> Array:
         """Log probabilities up to a constant, shaped (categories, chains, elements)."""

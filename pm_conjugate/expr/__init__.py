@@ -5,7 +5,7 @@ code accepts both, so a formula is written once: it is computed on the spot wher
 recorded where it cannot. Shapes are always known.
 """
 
-from pm_conjugate.expr.aggregates import Function, MatMul, Reduce, SumBy
+from pm_conjugate.expr.aggregates import Function, MatMul, Reduce, SumBy, whole_matrices
 from pm_conjugate.expr.nodes import (
     Array,
     Broadcast,
@@ -30,7 +30,9 @@ from pm_conjugate.expr.program import (
     in_order,
     inputs_of,
     lifted,
+    rewritten,
     substitute,
+    without_repeats,
 )
 from pm_conjugate.expr.sums import add_all, distinct_rows, regrouped, total
 
@@ -62,7 +64,10 @@ __all__ = [
     "known",
     "lifted",
     "regrouped",
+    "rewritten",
     "substitute",
     "total",
     "traceable",
+    "whole_matrices",
+    "without_repeats",
 ]

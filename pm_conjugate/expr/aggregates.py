@@ -12,6 +12,9 @@ import numpy as np
 from pm_conjugate.expr.nodes import (
     NUMPY_FUNCTIONS,
     Array,
+    Broadcast,
+    Gather,
+    Move,
     Node,
     Reshape,
     Shape,
@@ -62,6 +65,8 @@ class Reduce(Node):
         super().__init__((x,), tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
         self.function, self.axes = function, axes
         self._batched_axes = tuple(axis + 1 for axis in axes)
+        along_rows = function is np.add and axes == (x.ndim - 1,)
+        self._is_short_sum = along_rows and 0 < x.shape[-1] <= 32 <= self.size
 
     @staticmethod
     def of(function: np.ufunc, x: Value, axis: int | Shape | None = None) -> Value:
@@ -74,10 +79,16 @@ class Reduce(Node):
         return Reshape.of(x, node.shape) if node.size == x.size else node
 
     def compute(self, *args: Array) -> Array:
-        return np.asarray(self.function.reduce(args[0], axis=self._batched_axes))
+        (x,) = args
+        if self._is_short_sum and x.dtype == float:  # at which `np.sum` is ten times slower
+            return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1])).reshape(x.shape[:-1])
+        return np.asarray(self.function.reduce(x, axis=self._batched_axes))
 
     def rebuild(self, *args: Value) -> Value:
-        return Reduce.of(self.function, args[0], self.axes)
+        (x,) = args
+        if isinstance(x, Broadcast) and all(x.args[0].shape[a] == x.shape[a] for a in self.axes):
+            x = x.args[0]
+        return Broadcast.of(Reduce.of(self.function, x, self.axes), self.shape)
 
     def details(self) -> tuple[Any, ...]:
         return (self.function.__name__, self.axes)
@@ -101,10 +112,38 @@ class MatMul(Node):
             return (b[..., 0] @ a.T)[..., None]
         if b.ndim == 2:
             return (a.reshape(-1, a.shape[-1]) @ b).reshape(len(a), *self.shape)
+        if b.ndim == a.ndim == 4 and a.shape[1] == b.shape[-1] == 1:  # one matrix for all vectors
+            return (b[..., 0] @ a[:, 0].mT)[..., None]
         return np.asarray(a @ b)
 
     def rebuild(self, *args: Value) -> Value:
-        return MatMul.of(*args)
+        a, b = args
+        if isinstance(a, Broadcast) and a.args[0].shape[-2:] == a.shape[-2:]:
+            a = a.args[0]
+        return Broadcast.of(MatMul.of(a, b), self.shape)
+
+
+def whole_matrices(move: Move) -> Array | None:
+    """Which matrix of its argument each of a move's is, if it keeps them whole."""
+    inner = move.args[0]
+    if inner.ndim < 2 or inner.shape[-2:] != move.shape[-2:]:
+        return None
+    area = math.prod(inner.shape[-2:])
+    positions = move.rebuild(np.arange(inner.size).reshape(inner.shape))
+    corners = positions[..., :1, :1]
+    whole = np.all(positions - corners == np.arange(area).reshape(inner.shape[-2:]))
+    return corners[..., 0, 0] // area if whole and not np.any(corners % area) else None
+
+
+def repeats_matrices(stack: Value) -> bool:
+    """Whether a stack is made by selecting whole matrices from a smaller one."""
+    if not isinstance(stack, Move | Gather):
+        return False
+    if stack.size <= stack.args[0].size and not repeats_matrices(stack.args[0]):
+        return False
+    if isinstance(stack, Gather):
+        return bool(stack.args[0].ndim > 2)
+    return whole_matrices(stack) is not None
 
 
 class Function(Node):
@@ -130,8 +169,17 @@ class Function(Node):
         pairs = zip(args, self.args)
         return self.batched(*(a if isinstance(n, Node) else np.asarray(a)[None] for a, n in pairs))
 
+    @property
+    def repeats_itself(self) -> bool:
+        return self.core == 2 and repeats_matrices(self.args[0])
+
     def rebuild(self, *args: Value) -> Value:
-        return Function.of(self.batched, args, self.shape, self.core)
+        """A function of each matrix of a stack is applied once to a matrix that is repeated."""
+        if self.core != 2 or not repeats_matrices(stack := args[0]):
+            return Function.of(self.batched, args, self.shape, self.core)
+        distinct, *index = stack.args
+        each = Function(self.batched, [distinct], distinct.shape, 2).rebuild(distinct)
+        return stack.rebuild(each, *index)
 
     def details(self) -> tuple[Any, ...]:
         return (getattr(self.batched, "__name__", str(self.batched)),)

@@ -35,6 +35,14 @@ def inverse(matrices: Value) -> Value:
     return Function.of(batched_inverse, [matrices], matrices.shape, core=2)
 
 
+def is_cholesky(value: Value) -> bool:
+    return isinstance(value, Function) and value.batched is batched_cholesky
+
+
+def is_inverse(value: Value) -> bool:
+    return isinstance(value, Function) and value.batched is batched_inverse
+
+
 def transpose(matrices: Value) -> Value:
     return np.swapaxes(matrices, -1, -2)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pm_conjugate.expr.aggregates import Function
 from pm_conjugate.expr.nodes import Array, Broadcast, Input, Node, Value
 
 type Values = dict[str, Array]  # by variable, each with a leading batch axis
@@ -61,6 +62,16 @@ def lifted(
     return rewritten(values, {n: Input(name, n.shape) for name, n in nodes.items()}.get), nodes
 
 
+def without_repeats(values: Sequence[Value]) -> list[Value]:
+    """The same values, with a matrix that many rows share factored or inverted only once."""
+
+    def rule(node: Node) -> Value | None:
+        wasteful = isinstance(node, Function) and node.repeats_itself
+        return node.rebuild(*node.args) if wasteful else None
+
+    return rewritten(values, rule)
+
+
 def fingerprint(*values: Any) -> str:
     """A digest that is the same, in any process, for expressions that are built alike."""
     digests: dict[int, str] = {}
@@ -91,6 +102,8 @@ class Program:
 
     def __init__(self, outputs: Sequence[Value]) -> None:
         nodes = in_order(outputs)
+        if any(isinstance(node, Function) and node.repeats_itself for node in nodes):
+            nodes = in_order(outputs := without_repeats(outputs))
         slot = {id(node): position for position, node in enumerate(nodes)}
         self._memory: list[Any] = [None] * len(nodes)
 

@@ -34,6 +34,7 @@ def _log_rising(a: Variable, n: Variable) -> Variable:
 _ELEMENTWISE: dict[str, Callable[..., Variable]] = {
     "absolute": pt.abs,
     "as_float": lambda x: x.astype("float64"),
+    "parameter_check": lambda valid: pt.switch(valid, 0.0, -np.inf),
     "as_integer": lambda x: x.astype("int64"),
     "betaln": pt.special.betaln,
     "divide": pt.true_div,

@@ -34,6 +34,7 @@ from pm_conjugate.expr import (
     elementwise,
     known,
     linalg,
+    traceable,
 )
 from pm_conjugate.graph.scalars import as_float, as_integer, function_of
 
@@ -116,9 +117,15 @@ def _assert(op: CheckAndRaise, node: Apply, x: Value, *conditions: Value) -> Val
     return x
 
 
+@traceable
+def parameter_check(valid: Array) -> Array:
+    """What PyMC adds to every row's log density, by one test of the parameters of all the rows."""
+    return np.where(valid, 0.0, -np.inf)
+
+
 @apply_op.register
 def _check_parameters(op: CheckParameterValue, node: Apply, x: Value, valid: Value) -> Value:
-    return x if known(valid) and valid else x + np.where(valid, 0.0, -np.inf)
+    return x if known(valid) and valid else x + parameter_check(valid)
 
 
 @apply_op.register
@@ -304,8 +311,8 @@ def _linear_algebra(op: Blockwise, node: Apply, a: Value, *rest: Value) -> Value
         case "Cholesky":
             return linalg.cholesky(a) if core.lower else linalg.transpose(linalg.cholesky(a))
         case "SolveTriangular" if not core.unit_diagonal:
-            triangle = np.tri(a.shape[-1])
-            solver = linalg.inverse(a * (triangle if core.lower else triangle.T))
+            triangle = np.tri(a.shape[-1]) if core.lower else np.tri(a.shape[-1]).T
+            solver = linalg.inverse(a if core.lower and linalg.is_cholesky(a) else a * triangle)
         case "Solve" if core.assume_a == "gen":
             solver = linalg.inverse(a)
         case _:

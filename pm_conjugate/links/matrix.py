@@ -8,7 +8,6 @@ from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import (
     Broadcast,
     Elementwise,
-    Function,
     Gather,
     Input,
     MatMul,
@@ -17,6 +16,7 @@ from pm_conjugate.expr import (
     Value,
     known,
     linalg,
+    whole_matrices,
 )
 from pm_conjugate.links.pick import Pick, factored, is_constant
 
@@ -30,10 +30,6 @@ class MatrixPick(NamedTuple):
     index: Value
     coef: Value
     power: int = 1
-
-
-def _is(node: Value, function: object) -> bool:
-    return isinstance(node, Function) and node.batched is function
 
 
 def _gram_root(value: Value) -> Value | None:
@@ -60,21 +56,12 @@ def _per_matrix(factor: Value) -> Value:
 
 def matrix_pick_of(value: Value, root: bool = False) -> MatrixPick:
     """Prove the form of a stack of matrices, or with `root`, of `value @ value.T`."""
-    if root and _is(value, linalg.batched_cholesky):
+    if root and linalg.is_cholesky(value):
         return matrix_pick_of(value.args[0])
-    if isinstance(value, Move):
-        inner = value.args[0]
-        if inner.ndim >= 2 and inner.shape[-2:] == value.shape[-2:]:
-            area = inner.shape[-1] * inner.shape[-2]
-            positions = value.rebuild(np.arange(inner.size).reshape(inner.shape))
-            if np.all(
-                positions - positions[..., :1, :1] == np.arange(area).reshape(inner.shape[-2:])
-            ):
-                if not np.any(positions[..., 0, 0] % area):
-                    pick, which = matrix_pick_of(inner, root), positions[..., 0, 0] // area
-                    fields = (Broadcast.of(f, inner.shape[:-2]) for f in (pick.index, pick.coef))
-                    index, coef = (np.ravel(field)[which] for field in fields)
-                    return pick._replace(index=index, coef=coef)
+    if isinstance(value, Move) and (which := whole_matrices(value)) is not None:
+        pick, stack = matrix_pick_of(value.args[0], root), value.args[0].shape[:-2]
+        index, coef = (np.ravel(Broadcast.of(f, stack))[which] for f in (pick.index, pick.coef))
+        return pick._replace(index=index, coef=coef)
     if isinstance(value, Gather) and value.args[0].ndim > 2 and not known(value.args[0]):
         table, label = value.args
         pick = matrix_pick_of(table, root)
@@ -92,7 +79,7 @@ def matrix_pick_of(value: Value, root: bool = False) -> MatrixPick:
         if isinstance(value, Input) and value.ndim >= 2:
             index = np.arange(np.prod(value.shape[:-2], dtype=int)).reshape(value.shape[:-2])
             return MatrixPick(value, index, np.array(1.0))
-        if _is(value, linalg.batched_inverse):
+        if linalg.is_inverse(value):
             pick = matrix_pick_of(value.args[0])
             return pick._replace(coef=1 / pick.coef, power=-pick.power)
         if (factor := _gram_root(value)) is not None:
@@ -104,7 +91,7 @@ def scaled_matrix(value: Value) -> tuple[Value, list[Node], Pick] | None:
     """Write a stack of matrices as known ones, each times a scalar `θ[index] ** power`."""
     for outer, power in (
         (_gram_root(value), 2),
-        (value.args[0] if _is_inverse(value) else None, -1),
+        (value.args[0] if linalg.is_inverse(value) else None, -1),
     ):
         if outer is not None and (inner := scaled_matrix(outer)):
             matrix, sources, pick = inner
@@ -124,7 +111,3 @@ def scaled_matrix(value: Value) -> tuple[Value, list[Node], Pick] | None:
         sources,
         Pick(largest[..., 0, 0], power=pick.power),
     )
-
-
-def _is_inverse(value: Value) -> bool:
-    return _is(value, linalg.batched_inverse)
