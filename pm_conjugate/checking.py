@@ -11,6 +11,7 @@ from pm_conjugate.diagnostics.check_plots import plot_check
 from pm_conjugate.diagnostics.discrepancies import discrepancies
 from pm_conjugate.diagnostics.elements import Compared, draws_of, posterior_group
 from pm_conjugate.posterior import Posterior, solve
+from pm_conjugate.progress import working
 
 # Below these effective sample sizes the errors are so wide that anything, or much, would pass.
 _USELESS_ESS, _WEAK_ESS = 20, 100
@@ -99,6 +100,7 @@ class CheckReport:
         table = self._worst().to_html(index=False, escape=True)
         return f'<div class="tex2jax_ignore mathjax_ignore">{text}{table}</div>'
 
+    @working("Plotting")
     def plot(
         self, kind: str | None = None, var_names: Sequence[str] | None = None, **kwargs: Any
     ) -> Any:
@@ -117,6 +119,7 @@ class CheckReport:
         return plot_check(self._variables, self._rows, kind, var_names, **kwargs)
 
 
+@working("Checking")
 def check(
     idata: Any,
     model: Any = None,

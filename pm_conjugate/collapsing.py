@@ -13,6 +13,7 @@ from pm_conjugate.errors import AssumptionError, DeclinedError, NotConjugateErro
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.layout import lay_out
+from pm_conjugate.progress import working
 from pm_conjugate.results.tree import SAMPLE_DIMS, Tree, kept_variables, tree_of
 
 
@@ -34,6 +35,7 @@ def draws_of(posterior: Any, names: Iterable[str]) -> Values:
     return values
 
 
+@working("Collapsing")
 def collapse(model: Any = None) -> Collapsed:
     """Integrate out every conjugate block, leaving an ordinary model for any PyMC sampler.
 
@@ -57,6 +59,7 @@ def collapse(model: Any = None) -> Collapsed:
     except DeclinedError as refusal:
         raise NotConjugateError(f"The model cannot be collapsed: {refusal}.") from None
 
+    @working("Recovering")
     def recover(idata: xr.DataTree, random_seed: Any = None) -> xr.DataTree:
         rng, posterior = np.random.default_rng(random_seed), idata["posterior"]
         chains, size = posterior.sizes["chain"], posterior.sizes["chain"] * posterior.sizes["draw"]

@@ -6,8 +6,10 @@ from pm_conjugate.engines.likelihood import maximum_likelihood
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.structure import childless, clusters
+from pm_conjugate.progress import working
 
 
+@working("Maximising")
 def mle(model: Any = None) -> dict[str, Any]:
     """The values that maximise the likelihood of a conjugate pair or a GLM.
 

@@ -16,6 +16,7 @@ from pm_conjugate.graph.model import Graph, Unknown
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.policy import UNCOMPILED
 from pm_conjugate.plan.reasons import why_not
+from pm_conjugate.progress import working
 
 _HEADLINES = {
     "exact": "Exact posterior",
@@ -156,6 +157,7 @@ class Plan:
         return f"{heading}<table>{table}</table>{notes}"
 
 
+@working("Planning")
 def explain(model: Any = None) -> Plan:
     """Say how `pmc.sample` will treat a model, and what keeps each variable from being conjugate.
 

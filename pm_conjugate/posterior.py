@@ -14,7 +14,7 @@ from pm_conjugate.engines.run import attempt, with_childless_tried
 from pm_conjugate.errors import DeclinedError, NotConjugateError, analysing
 from pm_conjugate.explanation import Plan
 from pm_conjugate.graph.model import Graph
-from pm_conjugate.progress import tracked
+from pm_conjugate.progress import tracked, working
 from pm_conjugate.results import best, crossval, declaring, natural, numerical, storage
 from pm_conjugate.results.digest import Digest, digest_sum
 from pm_conjugate.results.distributed import is_lazy, lazy_batch
@@ -108,10 +108,11 @@ class Posterior:
                 if name not in self._graph.unknowns
                 else self._graph.unknowns[name].node
             )
-            try:
-                found = self._solved.closed_form(name)
-            except DeclinedError:
-                found = Described("Sampled", numerical.sampled(self._solved.draws_of(value)))
+            with working(f"Describing {name}"):
+                try:
+                    found = self._solved.closed_form(name)
+                except DeclinedError:
+                    found = Described("Sampled", numerical.sampled(self._solved.draws_of(value)))
             self._marginals[name] = Marginal(name, np.shape(value), self._labels, *found)  # type: ignore[arg-type]
         return self._marginals[name]
 
@@ -130,6 +131,7 @@ class Posterior:
             name, self._graph.unknowns[name].node.shape, self._labels, *self._solved.prior(name)
         )
 
+    @working("Summarising")
     def summary(
         self, var_names: Sequence[str] | None = None, ci_prob: float = 0.89
     ) -> pd.DataFrame:
@@ -149,6 +151,7 @@ class Posterior:
         columns = ["mean", "sd", f"eti{100 * ci_prob:g}_lb", f"eti{100 * ci_prob:g}_ub"]
         return pd.DataFrame(np.vstack(numbers), index, columns).assign(family=families)
 
+    @working("Drawing")
     def sample(
         self,
         draws: int = 1000,
@@ -163,7 +166,6 @@ class Posterior:
             draws,
             chains,
             np.random.default_rng(random_seed),
-            progressbar=True,
             wanted=needed_for(self._graph, kept.values()),
         )
         require_room({name: np.size(value) for name, value in kept.items()}, request.size)
@@ -176,6 +178,7 @@ class Posterior:
         # After an update the model's own rows are not the data that the draws are conditioned on.
         return tree_of(groups if self._solved.digests else groups | tree.data_groups())
 
+    @working("Plotting")
     def plot(self, var_names: Sequence[str] | None = None, **kwargs: Any) -> Any:
         """Draw each prior and posterior together. Returns an ArviZ `PlotCollection`."""
         from pm_conjugate.diagnostics.prior_posterior import plot_prior_posterior
@@ -204,15 +207,18 @@ class Posterior:
             New values, by the names of observed variables and `pm.Data`, with any number of rows.
             NaN observations are skipped. Dask arrays and columns are reduced chunk by chunk.
         progressbar : bool
-            For Dask.
+            Whether to show one if this takes over a second.
         """
         data = self._reader.columns(data)
-        if any(map(is_lazy, data.values())):
-            batch, factors = lazy_batch(self._reader, data, progressbar), []
-        else:
-            batch = self._reader.batch(factors := self._reader.factors(data))
-        return Posterior(self._reader.updated(self._solved, batch, factors), self._reader)
+        lazy = any(map(is_lazy, data.values()))  # Dask draws a bar of its own
+        with working("Updating", progressbar and not lazy):
+            if lazy:
+                batch, factors = lazy_batch(self._reader, data, progressbar), []
+            else:
+                batch = self._reader.batch(factors := self._reader.factors(data))
+            return Posterior(self._reader.updated(self._solved, batch, factors), self._reader)
 
+    @working("Predicting")
     def predictive(self, name: str, data: Mapping[str, Any] | None = None) -> Marginal:
         """p(new observation | data) = ∫ p(new | θ) p(θ | data) dθ, for each row on its own.
 
@@ -231,6 +237,7 @@ class Posterior:
                 "pmc.sample(posterior_predictive=True)."
             ) from None
 
+    @working("Leaving out")
     def loo(self, var_name: str | None = None, groups: Any = None) -> Any:
         """Exact cross-validation: Σᵢ log p(yᵢ | y₋ᵢ), as an ArviZ `ELPDData` for `az.compare`.
 
@@ -250,6 +257,7 @@ class Posterior:
             raise ValueError("The model has no observations to leave out.")
         return crossval.loo(self._solved, factors, groups)
 
+    @working("Ranking")
     def best(self, names: str | Sequence[str], dim: str | None = None) -> xr.Dataset:
         """For each arm, `prob_best` = P(it is the largest) and `expected_loss` = E[largest − it].
 
@@ -258,15 +266,18 @@ class Posterior:
         """
         return best.best(self._solved, names, dim)
 
+    @working("Declaring")
     def as_prior(self, model: Any = None) -> dict[str, Any]:
         """Declare the exact joint posterior in the enclosing model. Returns its variables."""
         return declaring.as_prior(self._solved, model)
 
+    @working("Saving")
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sufficient statistics as netCDF, atomically. `pmc.load` reads them."""
         storage.save(self._solved, path)
 
 
+@working("Solving")
 def solve(model: Any = None) -> Posterior:
     """The posterior in closed form, or by quadrature over what is not conjugate.
 
@@ -294,6 +305,7 @@ def solve(model: Any = None) -> Posterior:
     return Posterior(Solved(found))
 
 
+@working("Loading")
 def load(path: str | os.PathLike[str], model: Any = None) -> Posterior:
     """Read what `Posterior.save` wrote. `model` must be the same, but may hold other rows."""
     return Posterior(storage.load(path, model))

@@ -5,6 +5,7 @@ import inspect
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from pm_conjugate.explanation import Plan
 from pm_conjugate.expr import Values
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.plan.policy import METHODS, UNCOMPILED
+from pm_conjugate.progress import working
 from pm_conjugate.results.tree import (
     Tree,
     kept_variables,
@@ -105,7 +107,7 @@ def sample(
     try:
         if reason := "it was asked for" if method == "pymc" else _needs_pymc(model, kwargs):
             raise DeclinedError(reason)
-        with analysing():
+        with analysing(), run.bar:
             return run.by_our_methods(method)
     except (DeclinedError, GuardError) as refusal:
         if method not in (None, "pymc"):
@@ -159,8 +161,14 @@ class _Run:
         self.log_likelihood = log_likelihood or bool(self.idata_kwargs.get("log_likelihood"))
         self.predictive, self.quiet = predictive, options.get("quiet", False)
         self.rng, self.start = _generator(options["random_seed"]), time.perf_counter()
+        self.bar = ExitStack()
+
+    def show_progress(self) -> None:
+        show = bool(self.options["progressbar"]) and not self.quiet
+        self.bar.enter_context(working("Sampling", show))
 
     def say(self, message: str, level: int = logging.INFO) -> None:
+        self.bar.close()  # what follows is the result, or PyMC with a bar of its own
         if not self.quiet or level > logging.INFO:
             _log.log(level, message)
 
@@ -189,19 +197,18 @@ class _Run:
         require_room(sizes, self.draws * chains)
         given = initvals if isinstance(initvals, Sequence) else [initvals] * chains
         starts = [graph.initial_values(chain or {}) for chain in given]
-        show = bool(self.options["progressbar"]) and not self.quiet
         return Request(
             self.draws,
             chains,
             self.rng,
             self.options["tune"],
-            show,
             starts,
             wanted,
             self.options.get("cores"),
         )
 
     def by_our_methods(self, method: str | None) -> xr.DataTree:
+        self.show_progress()
         initvals = self.options.get("initvals")
         graph = Graph(self.model, initvals if isinstance(initvals, Mapping) else None)
         request, respected = self._request(graph), frozenset[str]()
@@ -288,6 +295,7 @@ class _Run:
             ]
             options["initvals"] = starts if isinstance(options["initvals"], Sequence) else starts[0]
         inner = pm.sample(self.draws, model=small, **options)
+        self.show_progress()
         values = draws_of(inner.posterior, [rv.name for rv in small.free_RVs])
         request = replace(
             request, chains=inner.posterior.sizes["chain"], draws=inner.posterior.sizes["draw"]

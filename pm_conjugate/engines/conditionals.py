@@ -53,7 +53,7 @@ def _in_pieces(block: Block, names: list[str], values: Values, request: Request)
     pool = ThreadPoolExecutor(threads)
     try:
         jobs = [pool.submit(fill, start) for start in range(0, size, step)]
-        for job in tracked(jobs, f"Drawing {names[0]}", request.progressbar):
+        for job in tracked(jobs, f"Drawing {names[0]}"):
             job.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -35,7 +35,6 @@ class Request:
     chains: int
     rng: np.random.Generator
     tune: int | None = None
-    progressbar: bool = False
     initvals: list[dict[str, Any]] = field(default_factory=list)  # for each chain, or none
     wanted: frozenset[str] | None = None  # the unknowns that must be drawn, if not all
     cores: int | None = None

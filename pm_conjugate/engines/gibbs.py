@@ -106,9 +106,7 @@ class GibbsFit(Fit):
         done = 0
         try:
             with np.errstate(all="ignore"):
-                for i in tracked(
-                    range(-tune, request.draws), "Gibbs sampling", request.progressbar
-                ):
+                for i in tracked(range(-tune, request.draws), "Gibbs sampling"):
                     for update in self.slices:
                         update.tuning = i < 0
                     self.step(state, request.rng)

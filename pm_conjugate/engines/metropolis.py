@@ -92,11 +92,9 @@ class MetropolisFit(Fit):
                 f"the best proposal found is too poor (efficiency {self.pilot.efficiency:.0%})"
             )
 
-    def _weighted(
-        self, proposal: Proposal, rng: np.random.Generator, size: int, progressbar: bool = False
-    ) -> Weighted:
+    def _weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> Weighted:
         points = proposal.draw(rng, size)
-        log_density = in_batches(self.target, points, "Weighing proposals", progressbar)
+        log_density = in_batches(self.target, points, "Weighing proposals")
         return Weighted(points, log_density, log_density - proposal.log_density(points))
 
     def _adapt(self, rng: np.random.Generator) -> None:
@@ -150,11 +148,11 @@ class MetropolisFit(Fit):
         rng, chains = request.rng, request.chains
         efficiency = self.pilot.efficiency
         steps = int(min(np.ceil(0.6 / efficiency**1.5), _MOST_STEPS))
-        proposed = self._weighted(self.proposal, rng, request.size * steps, request.progressbar)
+        proposed = self._weighted(self.proposal, rng, request.size * steps)
         # A chain stays about `peak` steps at its heaviest point, so more steps dilute that.
         peak = max(proposed.peak, self.pilot.peak)
         if (more := int(min(np.ceil(2 * peak / _MOST_STAY), _MOST_STEPS)) - steps) > 0:
-            extra = self._weighted(self.proposal, rng, request.size * more, request.progressbar)
+            extra = self._weighted(self.proposal, rng, request.size * more)
             order = rng.permutation(request.size * (steps := steps + more))
             proposed = Weighted(*(np.concatenate(both)[order] for both in zip(proposed, extra)))
         length = request.draws * steps

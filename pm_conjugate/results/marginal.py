@@ -1,6 +1,8 @@
 """The distribution of one variable, labelled by the model's dims."""
 
+import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +12,12 @@ from numpy.typing import ArrayLike
 
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array
+from pm_conjugate.progress import working
 from pm_conjugate.results.curves import Curve
 from pm_conjugate.results.labels import Labels
 from pm_conjugate.terms.table import Law
 
+_FEW_POINTS = 10_000
 _EVENT_AXES = {
     "Dirichlet": 1,
     "Multinomial": 1,
@@ -85,8 +89,12 @@ class Marginal:
         )
         return f"{self.name} ~ {self.family}, with mean {mean} and sd {sd}"
 
+    def _working(self, points: int) -> AbstractContextManager[None]:
+        """A named family at a few points takes less time than it would to watch it."""
+        return working(f"Evaluating {self.name}", self._law is None or points > _FEW_POINTS)
+
     def _moment(self, moment: Callable[[], Array]) -> xr.DataArray:
-        with np.errstate(all="ignore"):
+        with self._working(math.prod(self.shape)), np.errstate(all="ignore"):
             return self._labels.array(self.name, np.broadcast_to(moment(), self.shape).copy())
 
     def mean(self) -> xr.DataArray:
@@ -142,7 +150,7 @@ class Marginal:
             int(np.prod(outer)), *self.shape
         )
         try:
-            with np.errstate(all="ignore"):
+            with self._working(points.size), np.errstate(all="ignore"):
                 result = np.asarray(function(points))
         except DeclinedError as refusal:
             raise ValueError(f"{self.name}: {refusal}.") from None
