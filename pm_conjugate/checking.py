@@ -130,8 +130,8 @@ def check(
 ) -> CheckReport:
     """Test a sampler's means, sds, quantiles and correlations against the exact posterior.
 
-    Each difference is measured in Monte Carlo errors, z = (sampled − exact) / mcse, from ArviZ's
-    effective sample sizes, and corrected for the number of comparisons.
+    Each difference is measured in Monte Carlo errors, z = (sampled − exact) / mcse, from effective
+    sample sizes as ArviZ defines them, and corrected for the number of comparisons.
 
     Parameters
     ----------

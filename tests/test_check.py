@@ -9,9 +9,11 @@ import pymc as pm
 import pytensor
 import pytest
 import xarray as xr
+from arviz_stats.base import array_stats
 from scipy import signal, special, stats
 
 import pm_conjugate as pmc
+from pm_conjugate.numerics.autocorrelation import effective_sizes
 
 QUIET = {"chains": 2, "cores": 1, "random_seed": 1, "progressbar": False}
 
@@ -223,3 +225,18 @@ def test_importing_loads_nothing_slow():
     slow = "{'arviz', 'arviz_plots', 'arviz_stats', 'matplotlib', 'scipy.stats'}"
     script = f"import sys, pm_conjugate; assert not {slow} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("chains", "draws"), [(1, 10), (1, 11), (2, 37), (4, 500)])
+def test_effective_sizes_are_those_of_arviz(chains, draws):
+    noise = np.random.default_rng(0).normal(size=(10, chains, draws))
+    series = np.concatenate(
+        [
+            *(signal.lfilter([1], [1, -memory], noise) for memory in (-0.9, 0, 0.5, 0.99)),
+            noise + np.arange(chains)[:, None],
+            noise > 1.5,
+            0 * noise,
+        ]
+    )
+    expected = array_stats.ess(series, method="mean")
+    np.testing.assert_allclose(effective_sizes(series), expected, rtol=1e-9)

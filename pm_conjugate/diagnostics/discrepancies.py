@@ -1,6 +1,6 @@
 """How far draws lie from the exact posterior, in Monte Carlo errors.
 
-Each statistic is the average of a series, so its error is a spread over the root of ArviZ's
+Each statistic is the average of a series, so its error is a spread over the root of an
 effective sample size. The spread is the larger of the draws' own and the exact one. With a skewed
 series, the first is too small when the draws miss the tail, and the second when they hit it.
 """
@@ -14,10 +14,11 @@ from scipy import special
 
 from pm_conjugate.diagnostics.elements import Compared, by_element
 from pm_conjugate.expr import Array
+from pm_conjugate.numerics.autocorrelation import effective_sizes
 from pm_conjugate.progress import tracked
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-_ELEMENTS_AT_ONCE = 100
+_ELEMENTS_AT_ONCE = 32
 _MOST_PAIRS = 200
 _MOST_CANDIDATES = 400  # elements among which the pairs are chosen
 _ROUNDING = 1e-6  # the least error of a standardised statistic; draws may be float32
@@ -64,7 +65,7 @@ def _exact(variable: Compared) -> tuple[Array, Array, Array, Array]:
     """Means, sds, cuts near the quantiles, and the probability of lying at or below each cut."""
     marginal, reference = variable.marginal, variable.reference
     # Any cut will do if its probability is exact, and inverting a mixture's cdf is slow.
-    cuts = np.quantile(reference, LEVELS, axis=0, method="inverted_cdf")
+    cuts = _quantiles(reference.T, LEVELS)
     below = np.array([(reference <= cut).mean(axis=0) for cut in cuts])
     if not variable.analytic:
         centred = reference - cuts[2]  # so that a constant has no spread from rounding
@@ -75,16 +76,21 @@ def _exact(variable: Compared) -> tuple[Array, Array, Array, Array]:
     return marginal.mean().values.ravel(), marginal.std().values.ravel(), cuts, below
 
 
+def _quantiles(rows: Array, levels: Array) -> Array:
+    """For each level, one draw of each row. Sorting is several times quicker than `np.quantile`."""
+    return np.sort(np.ascontiguousarray(rows))[:, np.ceil(levels * rows.shape[1]).astype(int) - 1].T
+
+
 def _ess(series: Array) -> Array:
     """Of the average of each series in (element, chain, draw)."""
-    from arviz_stats.base import array_stats
-
-    return np.asarray(array_stats.ess(np.nan_to_num(series, posinf=0, neginf=0), method="mean"))
+    if not np.isfinite(series.sum()):
+        series = np.nan_to_num(series, posinf=0, neginf=0)
+    return effective_sizes(series)
 
 
 def _clipped(draws: Array, reference: Array) -> tuple[Array, Array]:
     """Both within the central 98% and scaled to it, so that every moment exists."""
-    low, high = np.quantile(reference, [0.01, 0.99], axis=1, method="inverted_cdf")[..., None]
+    low, high = _quantiles(reference, np.array([0.01, 0.99]))[..., None]
     width = np.where(high > low, high - low, 1.0)
     return (
         (draws.clip(low[..., None], high[..., None]) - low[..., None]) / width[..., None],
