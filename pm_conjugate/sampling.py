@@ -1,6 +1,7 @@
 """`pmc.sample`, which stands in for `pm.sample`."""
 
 import copy
+import functools
 import inspect
 import logging
 import time
@@ -119,12 +120,15 @@ def sample(
     return run.by_pymc()
 
 
+@functools.lru_cache(1)
+def _parameters_of(function: Any) -> set[str]:
+    return set(inspect.signature(function).parameters)
+
+
 def _needs_pymc(model: Any, kwargs: dict[str, Any]) -> str | None:
     asked = [name for name in _ONLY_PYMC if kwargs.get(name) is not None]
     if kwargs.keys() - _TUNING_OPTIONS:
-        asked += sorted(
-            kwargs.keys() - _TUNING_OPTIONS - inspect.signature(pm.sample).parameters.keys()
-        )
+        asked += sorted(kwargs.keys() - _TUNING_OPTIONS - _parameters_of(pm.sample))
     asked += [
         key
         for key, on in (kwargs.get("idata_kwargs") or {}).items()

@@ -12,8 +12,10 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pm_conjugate as pmc
+from pm_conjugate.engines.exact import ExactFit
 from tests.oracles import PYTHON, assert_moments
 
 
@@ -364,3 +366,16 @@ def test_a_non_centred_scale_gets_no_useless_advice():
     with pm.Model():
         pm.Normal("y", pm.HalfNormal("t") * pm.Normal("z", shape=3), observed=[1.0, 2, 3])
         assert "it scales Gaussian variables" in pmc.explain().table.note["t"]
+
+
+def test_small_models_use_one_blas_thread_and_leave_the_setting_as_it_was(model, monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen, sample = [], ExactFit.sample
+    monkeypatch.setattr(ExactFit, "sample", lambda *args: seen.append(threads()) or sample(*args))
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        pmc.sample(model=model)
+        assert threads() == before
+    assert 1 in seen[0]

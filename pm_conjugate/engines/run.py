@@ -20,6 +20,7 @@ from pm_conjugate.engines.guard import (
 )
 from pm_conjugate.engines.metropolis import MetropolisFit
 from pm_conjugate.engines.quadrature import QuadratureFit
+from pm_conjugate.engines.threads import threads_for
 from pm_conjugate.errors import AssumptionError, DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Values
 from pm_conjugate.graph.model import Graph
@@ -62,7 +63,8 @@ class Attempt:
         values: Values = {}
         stats: Values = {}
         for fit in fits:
-            drawn = fit.sample(request)
+            with threads_for(fit.part):
+                drawn = fit.sample(request)
             values |= drawn.values
             stats = drawn.stats | stats
             if fit.method == "gibbs":  # which an interrupt may have cut short
@@ -114,8 +116,9 @@ def _fit_part(
             found.refusals[method] = str(refusal)
             continue
         try:
-            fit = fit_by(method, part, rng)
-            guard(found.layout.graph, fit, rng)
+            with threads_for(part):
+                fit = fit_by(method, part, rng)
+                guard(found.layout.graph, fit, rng)
             return fit
         except DeclinedError as refusal:
             found.refusals[method] = found.failures[method] = str(refusal)
