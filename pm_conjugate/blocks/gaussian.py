@@ -5,10 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pm_conjugate.blocks.linear.change_point import sides_of, stepped_rows
 from pm_conjugate.blocks.linear.deletion import deleted
 from pm_conjugate.blocks.linear.equation import Equation, equation_of
-from pm_conjugate.blocks.linear.model import LinearBlock
+from pm_conjugate.blocks.linear.model import FLAT, LinearBlock
+from pm_conjugate.blocks.linear.rows import Rows
 from pm_conjugate.blocks.linear.solution import Solution
+from pm_conjugate.blocks.linear.summary import Reduced
 from pm_conjugate.blocks.linear.system import System
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import (
@@ -24,10 +27,12 @@ from pm_conjugate.expr import (
     inputs_of,
     total,
 )
+from pm_conjugate.expr.steps import FEWEST_ROWS
 from pm_conjugate.graph.factor import Factor
+from pm_conjugate.graph.model import Unknown
 from pm_conjugate.links.affine import Atoms
 from pm_conjugate.links.pick import Pick
-from pm_conjugate.terms.residuals import Residual
+from pm_conjugate.terms.residuals import Residual, residuals_of
 from pm_conjugate.terms.table import Law, law
 
 
@@ -49,6 +54,39 @@ class LogIntegral:
 
 
 class GaussianBlock(LinearBlock):
+    def __init__(self, latents: Sequence[Unknown], factors: Sequence[Factor]) -> None:
+        self._stepped: list[tuple[Reduced, Reduced]] = []  # a summary, and a shorter form of it
+        super().__init__(latents, factors)
+        self._references = super().references
+        # Whether data pin a flat prior is judged on the rows as they were written.
+        for factor in () if any(u.prior.kind in FLAT for u in latents) else factors:
+            if (rows := self._rows_either_side(factor)) is not None:
+                short = Reduced(rows, self.centre, self.owner)
+                self._stepped.append((self.summaries[factor.name], short))
+        if self._stepped:
+            self.rows = self._joined(self._reductions)
+            self.system = System(self.rows, self.coordinates)
+
+    def _rows_either_side(self, factor: Factor) -> Rows | None:
+        """A few rows in the place of many that switch at a change point."""
+        if factor.kind not in ("Normal", "LogNormal") or np.prod(factor.shape) < FEWEST_ROWS:
+            return None
+        (residual,) = residuals_of(factor.value, factor.distribution)
+        if (found := sides_of(residual)) is None:
+            return None
+        step, sides = found
+        equations = [self.equation_of(factor.name, side, self.atoms) for side in sides]
+        return stepped_rows(step, equations, self.atoms, self.elements, self.centre)
+
+    @property
+    def _reductions(self) -> list[Reduced]:
+        shorter = {id(whole): short for whole, short in self._stepped}
+        return [shorter.get(id(summary), summary) for summary in super()._reductions]
+
+    @property
+    def references(self) -> list[Node]:
+        return self._references
+
     def equation_of(self, name: str, residual: Residual, atoms: Atoms) -> Equation:
         def scale_ids(sources: Sequence[Node], pick: Pick) -> Array:
             powers = (source if pick.power == 1 else source**pick.power for source in sources)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pm_conjugate.expr.aggregates import Function
 from pm_conjugate.expr.nodes import Array, Broadcast, Input, Node, Value
+from pm_conjugate.expr.steps import running_sums
 
 type Values = dict[str, Array]  # by variable, each with a leading batch axis
 
@@ -104,6 +105,8 @@ class Program:
         nodes = in_order(outputs)
         if any(isinstance(node, Function) and node.repeats_itself for node in nodes):
             nodes = in_order(outputs := without_repeats(outputs))
+        if lookups := running_sums(nodes):
+            nodes = in_order(outputs := rewritten(outputs, lookups.get))
         slot = {id(node): position for position, node in enumerate(nodes)}
         self._memory: list[Any] = [None] * len(nodes)
 

@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pm_conjugate import expr
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Node, Value, linalg
+from pm_conjugate.expr.steps import Rank
 from pm_conjugate.graph.model import Graph
 from pm_conjugate.graph.rules import Performed
 from pm_conjugate.graph.scalars import SCALAR_OPS
@@ -142,6 +143,8 @@ def _exported(node: Node, x: Any, *rest: Any) -> Any:
             return pt.concatenate([x, *rest])
         case expr.Gather():
             return x[rest[0]]
+        case Rank():
+            return pt.searchsorted(node.levels, x, node.side)
         case expr.SumBy():
             return pt.zeros(node.shape)[rest[0].ravel()].inc(x.reshape((-1, *node.shape[1:])))
         case expr.Reduce():
