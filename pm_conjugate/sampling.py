@@ -236,11 +236,8 @@ class _Run:
                 if method is not None:
                     raise
                 if not found.complete:
-                    tried = [
-                        why
-                        for m, why in found.refusals.items()
-                        if m in ("quadrature", "metropolis")
-                    ]
+                    last = ("gibbs",) if found.has_labels else ("quadrature", "metropolis")
+                    tried = [why for m, why in found.refusals.items() if m in last]
                     raise DeclinedError(", and ".join([*tried[-1:], str(refusal)])) from None
                 refusals[found.method] = str(refusal)
                 methods.remove(found.method)

@@ -1,3 +1,4 @@
+import functools
 import os
 
 # Test workers share the cores, so threads inside each would only contend.
@@ -15,6 +16,7 @@ def handed_over(monkeypatch):
 
     calls = []
 
+    @functools.wraps(pm.sample)
     def sample(*args, **kwargs):
         calls.append((args, kwargs))
         return xr.DataTree.from_dict({"posterior": xr.Dataset()})

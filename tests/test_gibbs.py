@@ -71,6 +71,22 @@ def vectors_with_one_covariance():
     pm.MvNormal("y", mu[_labels()], tau=pm.Wishart("T", 4, np.eye(2) / 4))
 
 
+def spike_and_slab():
+    z = pm.Bernoulli("z", pm.Beta("w", 2, 2), shape=6)
+    b = pm.Normal("b", 0, pt.switch(z, 2, 0.1))
+    pm.Normal("y", np.vander(X) @ b, pm.HalfNormal("s"))
+
+
+def included_or_not():
+    pm.Normal("y", np.vander(X, 3) @ (pm.Bernoulli("z", 0.3, shape=3) * pm.Normal("b", shape=3)))
+
+
+def nested_labels():
+    site = pm.Bernoulli("site", pm.Beta("w", 2, 2), shape=6)
+    sample = pm.Binomial("sample", 2, site * 0.6)
+    pm.Poisson("y", sample * pm.Gamma("rate", 3, 1))
+
+
 def many_categories():
     pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=15)[_labels(15)])
 
@@ -116,6 +132,9 @@ def geweke(declare):
         guessing,
         regressions,
         vectors,
+        spike_and_slab,
+        included_or_not,
+        nested_labels,
         normal_inverse_wishart,
         vectors_with_one_covariance,
         many_categories,

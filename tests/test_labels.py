@@ -74,7 +74,7 @@ def probabilities(kind):
 @pytest.mark.parametrize("kind", LIKELIHOODS)
 def test_a_value_that_is_impossible_in_one_row_stays_possible_in_the_others(kind):
     graph, expected = Graph(declared(kind)), probabilities(kind)
-    update = updates.LabelUpdate(label_of(graph.unknowns["z"], graph.factors))
+    update = updates.LabelUpdate(label_of([graph.unknowns["z"]], graph.factors))
     with np.errstate(all="ignore"):
         scores = np.nan_to_num(update.scores({"z": np.zeros((1, 4), int)})[:, 0], nan=-np.inf)
     assert expected[1:].min() > 0

@@ -52,7 +52,7 @@ LIKELIHOODS = [
         POSITIVE,
         lambda x: pm.NegativeBinomial.dist(mu=x, alpha=3),
         lambda x: stats.nbinom(3, 3 / (3 + x)),
-        False,
+        True,
     ),
     (UNIT, pm.Bernoulli.dist, stats.bernoulli, True),
     (UNIT, lambda x: pm.Binomial.dist(3, x), lambda x: stats.binom(3, x), True),

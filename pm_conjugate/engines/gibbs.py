@@ -8,13 +8,23 @@ from pm_conjugate.blocks.pair import PairBlock
 from pm_conjugate.engines.fit import Drawn, Fit, Request
 from pm_conjugate.engines.space import Space
 from pm_conjugate.engines.starts import by_the_data, near_the_prior
-from pm_conjugate.engines.updates import BlockUpdate, LabelUpdate, PairUpdates, SliceUpdate, Update
+from pm_conjugate.engines.updates import (
+    BlockUpdate,
+    LabelUpdate,
+    PairUpdates,
+    SliceUpdate,
+    SwitchUpdate,
+    Update,
+)
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import (
+    Array,
     Program,
     Values,
     add_all,
+    known,
 )
+from pm_conjugate.graph.model import Unknown
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.sweep import sweep_of
 from pm_conjugate.progress import tracked
@@ -22,10 +32,20 @@ from pm_conjugate.terms.pointwise import pointwise_log_density
 
 _DEFAULT_TUNE = 250
 _TRIAL_SWEEPS = 20
+_RARELY = 1e-3
 
 
 def tuning_sweeps(request: Request) -> int:
     return _DEFAULT_TUNE if request.tune is None else request.tune
+
+
+def _share_on_a_bound(unknown: Unknown, draws: Array) -> float:
+    """Of the draws in which an element cannot be told from an end of its range."""
+    ends = [0.0] if unknown.prior.kind == "Dirichlet" else unknown.range or []
+    if unknown.discrete or not known(*ends):
+        return 0.0
+    near = [np.abs(draws - end) < 1e-15 * np.abs(end) + 1e-300 for end in ends]
+    return float(np.any(near, axis=(0, *range(2, draws.ndim + 1))).mean()) if near else 0.0
 
 
 class GibbsFit(Fit):
@@ -36,12 +56,14 @@ class GibbsFit(Fit):
         self.unknowns = list(part.cluster.unknowns.values())
         self.slices = [SliceUpdate(found) for found in self.sweep.sliced]
         self.labels = [LabelUpdate(found) for found in self.sweep.labels]
+        self.switches = [SwitchUpdate(found) for found in self.sweep.switches]
         self.pairs = PairUpdates([b for b in self.sweep.blocks if isinstance(b, PairBlock)])
         self.updates: list[Update] = [
             self.pairs,
             *(BlockUpdate(b) for b in self.sweep.blocks if not isinstance(b, PairBlock)),
             *self.slices,
             *self.labels,
+            *self.switches,
         ]
 
     @cached_property
@@ -59,18 +81,17 @@ class GibbsFit(Fit):
                 state[name][chain :: request.chains] = given[name]
         kind = np.arange(count) // request.chains % 3
         for update, found in zip(self.labels, self.sweep.labels):
-            if all(update.name in given for given in request.initvals or [{}]):
+            if all(update.cases.keys() <= given.keys() for given in request.initvals or [{}]):
                 continue
-            wished, drawn = state[update.name], update(state, rng)[update.name]
+            drawn = update.cases_in(update(state, rng))
             if (kind == 1).any() and (
                 clustered := by_the_data(found, rng, int(np.sum(kind == 1)))
             ) is not None:
-                wished[kind == 1] = clustered
-            scores = np.take_along_axis(
-                update.scores(state), wished.reshape(1, count, -1) - update.first, 0
-            )
-            possible = np.isfinite(scores[0]) & (kind > 0)[:, None]
-            state[update.name] = np.where(possible.reshape(wished.shape), wished, drawn)
+                state[update.name][kind == 1] = clustered
+            wished = update.cases_in(state)
+            scores = np.take_along_axis(update.scores(state), wished[None], 0)[0]
+            possible = np.isfinite(scores) & (kind > 0)[:, None]
+            state |= update.labels_at(np.where(possible, wished, drawn))
         return state
 
     def step(self, state: Values, rng: np.random.Generator) -> None:
@@ -120,4 +141,10 @@ class GibbsFit(Fit):
         values = {name: x[:, :done].reshape(-1, *x.shape[2:]) for name, x in kept.items()}
         if not all(np.isfinite(x.sum()) for x in values.values()):
             raise DeclinedError("a Gibbs update gave a value that is not finite")
+        for unknown in self.unknowns:
+            if unknown.parents and _share_on_a_bound(unknown, values[unknown.name]) > _RARELY:
+                raise DeclinedError(
+                    f"{unknown.name} lies too near a bound for floating point, which would bias "
+                    f"{min(unknown.parents)}"
+                )
         return Drawn(values, {})

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 from pm_conjugate.blocks.base import Block
-from pm_conjugate.engines.fit import Fit
+from pm_conjugate.engines.fit import Fit, Request
+from pm_conjugate.engines.gibbs import GibbsFit
 from pm_conjugate.engines.updates import LabelUpdate
 from pm_conjugate.errors import GuardError
 from pm_conjugate.expr import Array, Values, evaluate
@@ -91,12 +92,11 @@ def check_conditional(graph: Graph, block: Block, values: Values, rng: np.random
 @np.errstate(all="ignore")
 def check_label(graph: Graph, label: LabelUpdate, values: Values, rng: np.random.Generator) -> None:
     """The joint density follows the scores to other labels, and to one that they rule out."""
-    scores, now = label.scores(values)[:, 0], values[label.name].ravel() - label.first
+    scores, now = label.scores(values)[:, 0], label.cases_in(values)[0]
     elements, possible = np.arange(len(now)), scores > -np.inf
 
-    def joint(labels: Array) -> tuple[float, float]:
-        point = {label.name: (labels + label.first).reshape(1, *label.shape)}
-        return log_joint(graph, label.factors, values | point)
+    def joint(cases: Array) -> tuple[float, float]:
+        return log_joint(graph, label.factors, values | label.labels_at(cases))
 
     likely = scores > np.nanmax(scores, axis=0) - _UNDERFLOW
     other = np.argmax(likely * rng.uniform(1, 2, scores.shape), axis=0)
@@ -107,6 +107,22 @@ def check_label(graph: Graph, label: LabelUpdate, values: Values, rng: np.random
         case, element = divmod(rng.choice(np.flatnonzero(~possible)), len(now))
         if joint(np.where(elements == element, case, now))[0] > before - _UNDERFLOW:
             raise GuardError(f"we rule out a value of {label.name} that PyMC allows")
+
+
+def check_sweep(graph: Graph, fit: GibbsFit, rng: np.random.Generator) -> None:
+    """Every kind of update follows PyMC's log density, at one state of the chain."""
+    state = fit.settled(Request(1, 1, rng))
+    for block in fit.sweep.blocks:
+        check_conditional(graph, block, state, rng)
+    for block, used in fit.pairs.conditionals(dict(state)):
+        require_same(block.conditional(state), used, block.names)
+    for label in fit.labels:
+        check_label(graph, label, state, rng)
+    for switch in fit.switches:
+        check_identity(graph, switch.part, state, rng)
+    whole = (fit.part.cluster.factors, fit.log_joint, list(state))
+    for factors, program, names in [*((s.factors, s.program, [s.name]) for s in fit.slices), whole]:
+        require_equal(log_joint(graph, factors, state), (program(state)[0][0], 0.0), names)
 
 
 def binding_bounds(fit: Fit) -> set[str]:

@@ -11,12 +11,8 @@ from pm_conjugate.engines.fit import Drawn, Fit, Request
 from pm_conjugate.engines.gibbs import GibbsFit, tuning_sweeps
 from pm_conjugate.engines.guard import (
     binding_bounds,
-    check_conditional,
     check_identity,
-    check_label,
-    log_joint,
-    require_equal,
-    require_same,
+    check_sweep,
 )
 from pm_conjugate.engines.metropolis import MetropolisFit
 from pm_conjugate.engines.quadrature import QuadratureFit
@@ -50,6 +46,12 @@ class Attempt:
         return max(
             (fit.method for fit in self.fits if fit), key=policy.METHODS.index, default="exact"
         )
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the last part that was tried has discrete unknowns left."""
+        tried = self.layout.parts[: len(self.fits)][-1:]
+        return any(unknown.discrete for part in tried for unknown in part.remaining)
 
     def tuning_steps(self, request: Request) -> int:
         return tuning_sweeps(request) if self.method == "gibbs" else 0
@@ -88,15 +90,7 @@ def fit_by(method: str, part: Part, rng: np.random.Generator) -> Fit:
 
 def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
     if isinstance(fit, GibbsFit):
-        state = fit.settled(Request(1, 1, rng))
-        for block in fit.sweep.blocks:
-            check_conditional(graph, block, state, rng)
-        for label in fit.labels:
-            check_label(graph, label, state, rng)
-        for block, used in fit.pairs.conditionals(dict(state)):
-            require_same(block.conditional(state), used, block.names)
-        theirs = log_joint(graph, fit.part.cluster.factors, state)
-        require_equal(theirs, (fit.log_joint(state)[0][0], 0.0), list(state))
+        check_sweep(graph, fit, rng)
         return
     if binding := binding_bounds(fit):
         raise AssumptionError(binding)

@@ -33,7 +33,7 @@ def near_the_prior(unknowns: Sequence[Unknown], rng: np.random.Generator, count:
 
 def by_the_data(found: Label, rng: np.random.Generator, count: int) -> Array | None:
     """Labels that cluster the observations which they explain, in increasing order of these."""
-    node = found.unknown.node
+    node = found.unknowns[0].node
     observed = [f for f in found.factors if f.role == "likelihood" and known(f.value)]
     if not observed or node.size < 2:
         return None

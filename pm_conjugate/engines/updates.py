@@ -1,5 +1,7 @@
 """The steps of a Gibbs sweep, each for all chains at once."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -24,66 +26,111 @@ from pm_conjugate.expr import (
     substitute,
 )
 from pm_conjugate.families.priors import Prior
+from pm_conjugate.graph.model import Unknown
 from pm_conjugate.plan.part import log_density_of
-from pm_conjugate.plan.sweep import Label, Neighbourhood
+from pm_conjugate.plan.sweep import Label, Neighbourhood, Switch
 
 type Update = Callable[[Values, np.random.Generator], Values]
 
 _CANDIDATES = 6  # of a slice, evaluated together
+_SWITCH_CASES = 16  # likewise
 
 
 def _chains(state: Values) -> int:
     return len(next(iter(state.values())))
 
 
+def _values_of(unknown: Unknown) -> Array:
+    lower, upper = map(int, unknown.node.bounds)
+    return np.arange(lower, upper + 1)
+
+
+def _categorical(scores: Array, name: str, rng: np.random.Generator) -> Array:
+    """Positions along the first axis, with probabilities in proportion to exp(scores)."""
+    top = scores.max(axis=0)
+    if not np.isfinite(top.sum()):
+        scores = np.where(np.isnan(scores), -np.inf, scores)
+        if not np.isfinite(top := scores.max(axis=0)).all():
+            raise DeclinedError(f"no value of {name} is possible given the other variables")
+    scores = scores - top
+    np.exp(scores, out=scores)
+    for k in range(1, len(scores)):
+        scores[k] += scores[k - 1]
+    return np.asarray(np.add.reduce(scores[:-1] < rng.random(top.shape) * scores[-1]))
+
+
 class LabelUpdate:
-    """Every element of a discrete unknown at once, from its probabilities given all else."""
+    """Every place of some labels at once. A *case* gives each of these labels a value."""
 
     def __init__(self, label: Label) -> None:
-        unknown, self.factors, scores = label
-        self.name, self.shape = unknown.name, unknown.node.shape
-        self.first, last = map(int, unknown.node.bounds)
-        self.count = last - self.first + 1
-        # All elements take one value in each row of a batch, so what it selects is a table's row.
-        case, self.cases = (
-            Input(self.name, (), unknown.node.bounds),
-            np.arange(self.first, last + 1),
-        )
+        self.unknowns, self.factors, scores = label
+        self.name, self.shape = self.unknowns[0].name, self.unknowns[0].node.shape
+        self.counts = tuple(len(_values_of(unknown)) for unknown in self.unknowns)
+        self.count = math.prod(self.counts)
+        grids = np.meshgrid(*map(_values_of, self.unknowns), indexing="ij")
+        self.cases = {unknown.name: grid.ravel() for unknown, grid in zip(self.unknowns, grids)}
+        self.is_plain = np.array_equal(grids, [np.arange(self.count)])  # its cases are its values
+        # All places take one case in each row of a batch, so what it selects is a table's row.
+        common = {Input(u.name, (), u.node.bounds): u.name for u in self.unknowns}
 
         def is_row(node: Node) -> bool:
-            selected = isinstance(node, Gather) and node.args[1] is case
-            return selected and self.name not in inputs_of(node.args[0])
+            selected = isinstance(node, Gather) and node.args[1] in common
+            return selected and inputs_of(node.args[0]).isdisjoint(self.cases)
 
-        in_common = substitute([scores], {self.name: Broadcast.of(case, self.shape)})
-        by_row, self.rows = lifted(in_common, is_row)
-        self.tables = Program([row.args[0][self.cases] for row in self.rows.values()])
-        self.program, self.others = Program(by_row), inputs_of(*by_row) - {self.name, *self.rows}
+        spread = {name: Broadcast.of(node, self.shape) for node, name in common.items()}
+        by_row, self.rows = lifted(substitute([scores], spread), is_row)
+        selections = (row.args for row in self.rows.values())
+        self.tables = Program([table[self.cases[index.name]] for table, index in selections])
+        self.program = Program(by_row)
+        self.others = inputs_of(*by_row) - {*self.cases, *self.rows}
+
+    def cases_in(self, state: Values) -> Array:
+        """Shaped (chains, places)."""
+        digits = [state[name] - values[0] for name, values in self.cases.items()]
+        return np.asarray(np.ravel_multi_index(digits, self.counts)).reshape(len(digits[0]), -1)
+
+    def labels_at(self, cases: Array) -> Values:
+        cases = cases.reshape(-1, *self.shape)
+        if self.is_plain:
+            return {self.name: cases}
+        return {name: values[cases] for name, values in self.cases.items()}
 
     def scores(self, state: Values) -> Array:
-        """Log probabilities up to a constant, shaped (categories, chains, elements)."""
+        """Log probabilities up to a constant, shaped (cases, chains, places)."""
         chains = _chains(state)
         given = {name: np.concatenate([state[name]] * self.count) for name in self.others}
-        given[self.name] = self.cases.repeat(chains)
+        for name, values in self.cases.items():
+            given[name] = values.repeat(chains)
         for name, table in zip(self.rows, self.tables.run(state)):
             table = table if len(table) == chains else table.repeat(chains, axis=0)
             given[name] = table.swapaxes(0, 1).reshape(-1, *table.shape[2:])
         return self.program(given)[0].reshape(self.count, chains, -1)
 
     def __call__(self, state: Values, rng: np.random.Generator) -> Values:
-        scores = self.scores(state)
-        top = scores.max(axis=0)
-        if not np.isfinite(top.sum()):
-            scores = np.where(np.isnan(scores), -np.inf, scores)
-            if not np.isfinite(top := scores.max(axis=0)).all():
-                raise DeclinedError(
-                    f"no value of {self.name} is possible given the other variables"
-                )
-        scores = scores - top
-        np.exp(scores, out=scores)
-        for k in range(1, self.count):
-            scores[k] += scores[k - 1]
-        passed = scores[:-1] < rng.random(top.shape) * scores[-1]
-        return {self.name: np.add.reduce(passed, initial=self.first).reshape(-1, *self.shape)}
+        return self.labels_at(_categorical(self.scores(state), self.name, rng))
+
+
+class SwitchUpdate:
+    """A few elements of a label together, with the latents integrated out and then drawn again."""
+
+    def __init__(self, switch: Switch) -> None:
+        self.unknown, self.part = switch
+        self.program = Program([self.part.log_density])
+        self.needed = inputs_of(self.part.log_density) | {self.unknown.name}
+        values = _values_of(self.unknown)
+        together = min(self.unknown.size, int(math.log(_SWITCH_CASES, max(2, len(values)))))
+        self.cases = np.array(list(itertools.product(values, repeat=together)))
+
+    def __call__(self, state: Values, rng: np.random.Generator) -> Values:
+        name, chains, count = self.unknown.name, _chains(state), len(self.cases)
+        given = {key: np.concatenate([state[key]] * count) for key in self.needed}
+        tried = given[name].reshape(count, chains, -1)
+        chosen = rng.permutation(self.unknown.size)[: self.cases.shape[1]]
+        tried[..., chosen] = self.cases[:, None]
+        given[name] = tried.reshape(given[name].shape)
+        best = _categorical(self.program(given)[0].reshape(count, chains), name, rng)
+        labels = {name: tried[best, np.arange(chains)].reshape(state[name].shape)}
+        return labels | self.part.blocks[0].draw(state | labels, chains, rng)
 
 
 class PairUpdates:
@@ -128,6 +175,7 @@ class SliceUpdate:
 
     def __init__(self, found: Neighbourhood) -> None:
         self.name, self.space = found.unknown.name, Space([found.unknown])
+        self.factors = found.factors
         self.program = Program([add_all(map(log_density_of, found.factors))])
         self.needed = {name for factor in found.factors for name in factor.variables} - {self.name}
         self.width, self.tuning = np.full(self.space.size, 4.0), True
@@ -150,6 +198,8 @@ class SliceUpdate:
                     points[k, :, j] = x = lower + fraction * (upper - lower)
                     lower, upper = np.where(x < here, x, lower), np.where(x < here, upper, x)
                 heights = self._log_density(points, others)
+                if not np.isfinite(heights[0].sum()):
+                    raise DeclinedError(f"{self.name} came to a point that has no density")
                 inside = heights[1:] > heights[0] - depth
                 found = waiting & inside.any(axis=0)
                 point[found, j] = points[1 + inside.argmax(axis=0), np.arange(chains), j][found]

@@ -123,7 +123,8 @@ def promising(points: Array, heights: Array, count: int) -> Array:
     order = np.argsort(-heights)[: np.isfinite(heights).sum()]
     ranks = points[order].argsort(axis=0).argsort(axis=0)
     distances = np.square(ranks[:, None] - ranks[None]).sum(axis=-1)
-    to_higher = np.where(np.tri(len(order), k=-1, dtype=bool), distances, np.inf).min(axis=1)
+    to_higher = np.where(np.tri(len(order), k=-1, dtype=bool), distances, np.inf)
+    to_higher = to_higher.min(axis=1, initial=np.inf)
     return np.asarray(points[order[np.sort(np.argsort(-to_higher, kind="stable")[:count])]])
 
 

@@ -1,6 +1,7 @@
 """The updates of which a Gibbs sweep is made."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,10 +21,15 @@ from pm_conjugate.plan.candidates import (
     gaussian_obstacles,
     pair_blocks,
 )
+from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster
 from pm_conjugate.terms.pointwise import is_row_by_row, pointwise_log_density
 
 MOST_CATEGORIES = 2000
+_MOST_JOINT_CATEGORIES = 64
+_MOST_SWITCHES, _MOST_SWITCHED_LATENTS = 100, 200  # elements
+_MOST_DEPENDENT_SWITCHES = 40  # which have no other update, and so each wait for their turn
+_MOST_SWITCH_COST = 5e5  # nanoseconds, to integrate out the latents once
 
 
 class Neighbourhood(NamedTuple):
@@ -34,27 +40,41 @@ class Neighbourhood(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A discrete unknown, whose elements are independent given all the other unknowns."""
+    """Discrete unknowns of one shape, whose places are independent given all other unknowns."""
+
+    unknowns: list[Unknown]
+    factors: list[Factor]
+    scores: Value  # for each place, all of the log density that depends on the elements there
+
+
+class Switch(NamedTuple):
+    """A label that turns Gaussian latents on and off, and the part with those integrated out."""
 
     unknown: Unknown
-    factors: list[Factor]
-    scores: Value  # for each element, all of the log density that depends on it
+    part: Part
 
 
-def label_of(unknown: Unknown, factors: list[Factor]) -> Label:
-    (lower, upper), seeds = unknown.node.bounds, elements_of(unknown.node)
-    if not upper - lower < MOST_CATEGORIES:
-        raise DeclinedError(f"{unknown.name} has too many possible values to enumerate")
+def _count(unknown: Unknown) -> float:
+    lower, upper = unknown.node.bounds
+    return upper - lower + 1
+
+
+def label_of(unknowns: list[Unknown], factors: list[Factor]) -> Label:
+    first, names = unknowns[0], {unknown.name for unknown in unknowns}
+    seeds = {name: x for unknown in unknowns for name, x in elements_of(unknown.node).items()}
 
     def by_element(terms: Value, owners: Array) -> Value:
         if np.any(owners == MANY):
-            raise DeclinedError(f"the elements of {unknown.name} are not conditionally independent")
-        terms, rank = Broadcast.of(terms, owners.shape), unknown.node.ndim
-        if owners.shape[:rank] == unknown.node.shape and owners.size:
-            if np.all(np.arange(unknown.size) == owners.reshape(unknown.size, -1).T):
+            raise DeclinedError(
+                f"the elements of {first.name} are not conditionally independent, as far as we can "
+                "tell"
+            )
+        terms, rank = Broadcast.of(terms, owners.shape), first.node.ndim
+        if owners.shape[:rank] == first.node.shape and owners.size:
+            if np.all(np.arange(first.size) == owners.reshape(first.size, -1).T):
                 return np.sum(terms, axis=tuple(range(rank, owners.ndim))).reshape(-1)
         owned = owners.ravel() >= 0
-        return SumBy.of(terms.reshape(-1)[owned], owners.ravel()[owned], unknown.size)
+        return SumBy.of(terms.reshape(-1)[owned], owners.ravel()[owned], first.size)
 
     scores = []
     for factor in factors:
@@ -62,22 +82,60 @@ def label_of(unknown: Unknown, factors: list[Factor]) -> Label:
         pointwise = Broadcast.of(pointwise, factor.shape)
         owners = owners_in(factor, seeds) if is_row_by_row(factor) else owners_of(pointwise, seeds)
         scores.append(by_element(pointwise, owners))
-        for holds in (holds for holds in conditions if unknown.name in inputs_of(holds)):
+        for holds in (holds for holds in conditions if names & inputs_of(holds)):
             scores.append(by_element(np.where(holds, 0.0, -np.inf), owners_of(holds, seeds)))
-    return Label(unknown, factors, add_all(scores))
+    return Label(unknowns, factors, add_all(scores))
+
+
+def _labels(cluster: Cluster, unknowns: list[Unknown]) -> list[Label]:
+    """Labels that meet in a factor are drawn together, since each may hold the other in place."""
+    labels: list[Label] = []
+    for unknown in unknowns:
+        label = label_of([unknown], [unknown.prior, *cluster.children[unknown.name]])
+        for other in labels[:]:
+            members = other.unknowns + label.unknowns
+            alike = unknown.node.shape == members[0].node.shape
+            few = math.prod(map(_count, members)) <= _MOST_JOINT_CATEGORIES
+            if alike and few and set(other.factors) & set(label.factors):
+                with contextlib.suppress(DeclinedError):
+                    label = label_of(members, list(dict.fromkeys(other.factors + label.factors)))
+                    labels = [kept for kept in labels if kept is not other]
+        labels.append(label)
+    return labels
+
+
+def _switch(cluster: Cluster, unknown: Unknown) -> Switch | None:
+    """Given a latent that sits in a narrow spike, its label would seldom leave it."""
+    if unknown.size > _MOST_SWITCHES or _count(unknown) > 4:
+        return None
+    latents = _latents(cluster, list(cluster.unknowns.values()))
+    factors = gaussian_factors(cluster, latents)
+    own = [unknown.prior, *cluster.children[unknown.name]]
+    # With fewer latents than labels it is a mixture, in which many rows inform each latent.
+    one_each = unknown.size <= sum(latent.size for latent in latents) <= _MOST_SWITCHED_LATENTS
+    if not one_each or not set(own) & set(factors):
+        return None
+    around = Cluster([unknown, *latents], dict.fromkeys(own + factors))
+    block = GaussianBlock(latents, factors)
+    return Switch(unknown, Part(around, [block])) if block.cost <= _MOST_SWITCH_COST else None
 
 
 class Sweep(NamedTuple):
     labels: list[Label]
+    switches: list[Switch]
     blocks: list[Block]
     sliced: list[Neighbourhood]
 
 
-def conditional_blocks(cluster: Cluster, unknowns: Sequence[Unknown]) -> list[Block]:
-    """Blocks for those unknowns that are conjugate given all others. They may share factors."""
+def _latents(cluster: Cluster, unknowns: Sequence[Unknown]) -> list[Unknown]:
     candidates = [u for u in unknowns if could_be_gaussian(u) and u.prior.kind != "Uniform"]
     obstacles = gaussian_obstacles(cluster, candidates)
-    latents = [unknown for unknown in candidates if unknown.name not in obstacles]
+    return [unknown for unknown in candidates if unknown.name not in obstacles]
+
+
+def conditional_blocks(cluster: Cluster, unknowns: Sequence[Unknown]) -> list[Block]:
+    """Blocks for those unknowns that are conjugate given all others. They may share factors."""
+    latents = _latents(cluster, unknowns)
     # Several Gaussian variables mix better together; one alone is quicker as a pair.
     alone = [unknown for unknown in unknowns if len(latents) < 2 or unknown not in latents]
     wanted = {unknown.name for unknown in alone}
@@ -92,24 +150,40 @@ def conditional_blocks(cluster: Cluster, unknowns: Sequence[Unknown]) -> list[Bl
 
 def _gaussian_block(cluster: Cluster, latents: list[Unknown]) -> Block:
     factors = gaussian_factors(cluster, latents)
-    if len(latents) == 1 and any(
-        cluster.unknowns[n].discrete for f in factors for n in f.variables
-    ):
+    labels = {name for name, unknown in cluster.unknowns.items() if unknown.discrete}
+    if len(latents) == 1 and any(factor.variables & labels for factor in factors):
         with contextlib.suppress(DeclinedError):
             return MeansBlock(latents[0], cluster.around(latents))
     return GaussianBlock(latents, factors)
 
 
 def sweep_of(cluster: Cluster) -> Sweep:
-    unknowns = list(cluster.unknowns.values())
-    blocks = conditional_blocks(cluster, [unknown for unknown in unknowns if not unknown.discrete])
-    done = {name for block in blocks for name in block.names}
-    rest = [
-        Neighbourhood(u, [u.prior, *cluster.children[u.name]])
-        for u in unknowns
-        if u.name not in done
-    ]
-    labels = [label_of(*found) for found in rest if found.unknown.discrete]
+    discrete = [unknown for unknown in cluster.unknowns.values() if unknown.discrete]
+    continuous = [unknown for unknown in cluster.unknowns.values() if not unknown.discrete]
+    for unknown in discrete:
+        if not unknown.size:
+            raise DeclinedError(f"{unknown.name} has no elements")
+        if not _count(unknown) <= MOST_CATEGORIES:
+            raise DeclinedError(f"{unknown.name} has too many possible values to enumerate")
+    for unknown in continuous:
+        if moving := inputs_of(*unknown.range or ()) & {label.name for label in discrete}:
+            raise DeclinedError(f"the support of {unknown.name} moves with {min(moving)}")
     if cluster.bounding:
         raise DeclinedError("one variable bounds another through a transform")
-    return Sweep(labels, blocks, [found for found in rest if not found.unknown.discrete])
+    switches = [switch for unknown in discrete if (switch := _switch(cluster, unknown))]
+    for switch in switches:
+        try:
+            _labels(cluster, [switch.unknown])
+        except DeclinedError:
+            if switch.unknown.size > _MOST_DEPENDENT_SWITCHES:
+                raise
+            discrete.remove(switch.unknown)
+    blocks = conditional_blocks(cluster, continuous)
+    done = {name for block in blocks for name in block.names}
+    sliced = [u for u in continuous if u.name not in done]
+    return Sweep(
+        _labels(cluster, discrete),
+        switches,
+        blocks,
+        [Neighbourhood(u, [u.prior, *cluster.children[u.name]]) for u in sliced],
+    )

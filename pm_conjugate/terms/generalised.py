@@ -13,6 +13,7 @@ from scipy import special
 from pm_conjugate import families
 from pm_conjugate.expr import Broadcast, Concat, MatMul, Value, add_all, known, total
 from pm_conjugate.graph.factor import Factor
+from pm_conjugate.links.finite import is_finite
 from pm_conjugate.links.pick import is_constant
 from pm_conjugate.links.response import Response, response_of
 from pm_conjugate.numerics.special import log1mexp, log_factorial, log_rising, total_softplus
@@ -88,5 +89,7 @@ def generalised_log_density(factor: Factor) -> Value | None:
     if factor.role != "likelihood" or factor.kind not in GENERALISED:
         return None
     param, log_density = GENERALISED[factor.kind]
+    if not is_finite(response_of(factor.params[param]).predictor):
+        return None  # these forms would multiply an infinite predictor by a count of zero
     found = log_density(factor.value, **factor.params, shape=factor.shape)
     return None if found is None else add_all([found, factor.log_indicator(skip=param)])

@@ -1,0 +1,121 @@
+"""Models in which one update at a time stands still, or floating point distorts the chain."""
+
+import itertools
+import logging
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pm_conjugate as pmc
+from pm_conjugate.engines import updates
+from tests.oracles import assert_moments
+
+COUNTS = np.array([0, 3, 0, 1])
+GRID = np.linspace(-8, 8, 4001)
+
+
+def drawn(method, **options):
+    posterior = pmc.sample(random_seed=0, **options).posterior
+    assert posterior.attrs["method"] == method
+    return posterior
+
+
+def moments(log_density):
+    weights = special.softmax(log_density)
+    return weights @ GRID, np.sqrt(weights @ GRID**2 - (weights @ GRID) ** 2)
+
+
+# Each has the mean, or the odds, of `z * exp(a)`, by way of an infinite predictor where z is 0.
+MASKED = [
+    (lambda z, a: pm.Poisson.dist(pt.exp(a + pt.log(z))), lambda m: stats.poisson(m)),
+    (
+        lambda z, a: pm.NegativeBinomial.dist(mu=z * pt.exp(a), alpha=2),
+        lambda m: stats.nbinom(2, 2 / (2 + m)),
+    ),
+    (
+        lambda z, a: pm.Binomial.dist(4, logit_p=pt.switch(z, a, -np.inf)),
+        lambda m: stats.binom(4, m / (1 + m)),
+    ),
+]
+
+
+@pytest.mark.parametrize(("dist", "twin"), MASKED)
+@pytest.mark.parametrize("latent", [True, False])
+def test_an_infinite_predictor_gives_a_count_of_zero_for_certain(dist, twin, latent):
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", 0.4, shape=4) if latent else pt.as_tensor(1.0 * (COUNTS > 0))
+        model.register_rv(dist(z, pm.Normal("a")), "y", observed=COUNTS)
+        posterior = drawn("gibbs" if latent else "quadrature")
+    on = 0.4 if latent else COUNTS > 0
+    rows = on * twin(np.exp(GRID[:, None])).pmf(COUNTS) + (1 - on) * (COUNTS == 0)
+    assert_moments(posterior["a"], *moments(np.log(rows).sum(axis=1) - GRID**2 / 2), 1500)
+
+
+def test_the_guard_catches_a_wrong_density_of_a_slice(monkeypatch):
+    log_density = updates.log_density_of
+    monkeypatch.setattr(updates, "log_density_of", lambda factor: 1.1 * log_density(factor))
+    with pm.Model(), pytest.raises(pmc.NotConjugateError, match="Bayes' identity fails for a:"):
+        pm.Poisson("y", pm.Bernoulli("z", 0.4, shape=4) * pm.LogNormal("a"), observed=COUNTS)
+        pmc.sample(method="gibbs")
+
+
+def test_labels_that_hold_each_other_in_place_move_together():
+    with pm.Model():
+        z, w = pm.Bernoulli("z", 0.3, shape=4), pm.Bernoulli("w", 0.4, shape=4)
+        pm.Bernoulli("y", 1.0 * pt.neq(z, w), observed=[0, 1, 0, 1])
+        found = drawn("gibbs")["z"].mean(("chain", "draw"))
+    np.testing.assert_allclose(found, [0.12 / 0.54, 0.18 / 0.46] * 2, atol=0.03)
+
+
+def test_a_label_that_is_a_function_of_others():
+    with pm.Model():
+        either = pm.Bernoulli("a", 0.3) | pm.Bernoulli("b", 0.3)
+        either = pm.Bernoulli("either", pt.switch(either, 1.0, 0.0))
+        pm.Bernoulli("y", pt.switch(either, 0.9, 0.3), observed=1)
+        found = drawn("gibbs", initvals={"a": 0, "b": 0, "either": 0})["either"].mean()
+    np.testing.assert_allclose(found, 0.51 * 0.9 / (0.51 * 0.9 + 0.49 * 0.3), atol=0.03)
+
+
+@pytest.mark.parametrize("spike", [0, 1e-4])
+def test_variable_selection_with_a_narrow_spike_and_a_wide_slab(spike):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50, 5))
+    y = X @ [1, 0.5, 0.4, 0, 0] + rng.normal(size=50)
+    with pm.Model():
+        z = pm.Bernoulli("z", 0.5, shape=5)
+        b = pm.Normal("b", 0, pt.switch(z, 10, spike) if spike else 10, shape=5)
+        pm.Normal("y", X @ (b if spike else z * b), observed=y)
+        found = drawn("gibbs")["z"].mean(("chain", "draw"))
+    cases = np.array(list(itertools.product([0, 1], repeat=5)))
+    covariances = (np.eye(50) + X * np.where(case, 10, spike) ** 2 @ X.T for case in cases)
+    weights = special.softmax([stats.multivariate_normal.logpdf(y, cov=c) for c in covariances])
+    assert np.any(np.abs(weights @ cases - 0.5) < 0.45)
+    np.testing.assert_allclose(found, weights @ cases, atol=0.04)
+
+
+def test_draws_that_round_to_one_do_not_inform_their_shape(handed_over, caplog):
+    with pm.Model(), caplog.at_level(logging.INFO, "pymc"):
+        z = pm.Bernoulli("z", pm.Beta("v", 1, pm.Gamma("a", 1, 4)), shape=20)
+        pm.Normal("y", z, 0.1, observed=np.ones(20))
+        drawn("pymc")
+    assert "v lies too near a bound for floating point, which would bias a" in caplog.text
+
+
+def test_a_support_that_moves_with_a_label_is_declined():
+    with pm.Model():
+        u = pm.Uniform("u", 0, 1 + pm.Bernoulli("z", 0.4, shape=4))
+        pm.Normal("y", u, observed=COUNTS)
+        assert pmc.explain().reasons["gibbs"] == "the support of u moves with z"
+
+
+@pytest.mark.parametrize("size", [4, 200])
+def test_labels_that_stay_where_each_chain_began_give_a_warning(size, caplog):
+    with pm.Model(), caplog.at_level(logging.WARNING, "pymc"):
+        z = pm.Bernoulli("z", 0.5, shape=size)
+        pm.Laplace("y", pm.Laplace("a", 0, 1) * (2 * z - 1), 0.01, observed=np.ones(size))
+        starts = [{"z": np.full(size, k), "a": 2.0 * k - 1} for k in (0, 1)]
+        drawn("gibbs", draws=200, chains=2, initvals=starts)
+    assert "An element of z has an effective sample size of only" in caplog.text
