@@ -85,6 +85,14 @@ def mixture_marginalised_ordered() -> None:
     pm.NormalMixture("y", weight, mu, pm.HalfNormal("sigma", 2, shape=2), observed=_two_humps())
 
 
+def mixture_of_vectors() -> None:
+    centres = np.array([[-3.0, 0, 0], [0, 3, 0], [3, 0, 3]])
+    y = default_rng(51).normal(centres.repeat(100, axis=0))
+    label = pm.Categorical("label", pm.Dirichlet("weight", np.ones(3)), shape=300)
+    precision = pm.Wishart("precision", 5, np.eye(3) / 5, shape=(3, 3, 3))
+    pm.MvNormal("y", pm.Normal("mu", centres, 2)[label], tau=precision[label], observed=y)
+
+
 def _panel(seed: int, rows: int) -> dict[str, np.ndarray]:
     """Eight groups with their own lines, and both a continuous and a binary outcome."""
     rng = default_rng(seed)
@@ -127,6 +135,7 @@ MODELS: dict[str, Callable[[], None]] = {
     "latent_autoregression": latent_autoregression,
     "mixture_with_labels": mixture_with_labels,
     "mixture_marginalised_ordered": mixture_marginalised_ordered,
+    "mixture_of_vectors": mixture_of_vectors,
     "logistic_multilevel": logistic_multilevel,
     "student_t_regression": student_t_regression,
     "nothing_to_gain": nothing_to_gain,

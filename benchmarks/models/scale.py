@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import pymc as pm
 from numpy.random import Generator
 
@@ -34,6 +35,15 @@ def long_deterministic(rng: Generator, size: int) -> Data:
     return {"x": x, "y": y}
 
 
+def shifting_mean(rng: Generator, size: int) -> Data:
+    time = np.arange(size)
+    y = rng.normal(0.5 * (time > size // 3))
+    early = pm.DiscreteUniform("last", 0, size - 1) >= time
+    mean = pm.math.switch(early, pm.Normal("before"), pm.Normal("after"))
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    return {"y": y}
+
+
 class Growing(NamedTuple):
     declare: Callable[[Generator, int], Data]
     usual: int
@@ -48,4 +58,5 @@ MODELS = {
     "loop": Growing(scalars_in_a_loop, 100, "variables"),
     "terms": Growing(summed_terms, 200, "terms"),
     "deterministic": Growing(long_deterministic, 10**4, "rows"),
+    "changepoint": Growing(shifting_mean, 3000, "rows, each a candidate"),
 }
