@@ -72,6 +72,8 @@ FAMILIES = {
 }
 PRIORS = ("normal", "flat", "conjugate")
 
+_BINARY = ("bernoulli", "binomial")
+
 
 def glm(
     y: Any,
@@ -128,26 +130,17 @@ def glm(
     >>> np.exp(pmc.mle(model)["beta"]).round(6)
     array([2., 3.])
     """
-    for key, choice, choices in (
-        ("family", family, FAMILIES),
-        ("link", link or "log", LINKS),
-        ("prior", prior, PRIORS),
-    ):
-        if choice not in choices:
-            raise ValueError(f"{key} must be one of {', '.join(choices)}, not {choice!r}.")
-    kind, binary = FAMILIES[family], family in ("bernoulli", "binomial")
+    optional = {
+        "n": n,
+        "dispersion": dispersion,
+        "exposure": exposure,
+        "prior_sd": prior_sd,
+        "prior_guess": prior_guess,
+        "prior_weight": prior_weight,
+    }
+    _require_consistent(family, link, prior, optional)
+    kind, binary = FAMILIES[family], family in _BINARY
     link = link or kind.link
-    for key, given, allowed, needed in (
-        ("n", n, family == "binomial", True),
-        ("dispersion", dispersion, bool(kind.dispersion), False),
-        ("exposure", exposure, not binary, False),
-        ("prior_sd", prior_sd, prior == "normal", False),
-        ("prior_guess", prior_guess, prior == "conjugate", True),
-        ("prior_weight", prior_weight, prior == "conjugate", False),
-    ):
-        if allowed and needed if given is None else not allowed:
-            verb = "is needed" if given is None else "has no meaning"
-            raise ValueError(f"{key} {verb} with the {family} family and the {prior} prior.")
 
     table = Table(
         y,
@@ -187,27 +180,7 @@ def glm(
         (coef,),
     )
     if prior == "conjugate":
-        inside = (
-            (lambda g: (g > 0) & (g < 1))
-            if binary
-            else np.isfinite
-            if family == "normal"
-            else (lambda g: g > 0)
-        )
-        guess = np.broadcast_to(
-            table.column("prior_guess", prior_guess, inside, "a possible mean of y", declare=False),
-            table.y.shape,
-        )
-        weight = table.prior(
-            "prior_weight", 1 / max(1, len(design)) if prior_weight is None else prior_weight, ()
-        )
-        if (
-            np.linalg.matrix_rank(design / np.maximum(np.abs(design).max(axis=0), 1e-300))
-            < design.shape[1]
-        ):
-            raise ValueError(
-                "X: the design is rank-deficient, so the conjugate prior would be improper."
-            )
+        guess, weight = _pseudo_data(table, design, family, prior_guess, prior_weight)
     # These links leave most coefficients without a valid mean, so a sampler needs a start.
     needs_start = (link in ("identity", "inverse") and family != "normal") or (
         link == "log" and binary
@@ -222,17 +195,9 @@ def glm(
         placed: dict[str, Any] = {"name": table.name("beta"), "dims": coef, "initval": start}
         if exact := prior == "conjugate" and family == "normal" and link == "identity":
             weighted = design * np.reshape(scale, (-1, 1))
+            noise = _conjugate_noise(table, guess) if fixed is None else fixed
             guessed = np.linalg.lstsq(weighted, guess - shift * scale)[0]
-            spread_of_y = np.mean(np.square(guess - guess.mean())) or np.var(table.y) or 1.0
-            noise = (
-                pt.sqrt(pm.InverseGamma(table.name("variance"), 1, spread_of_y / 100))
-                if fixed is None
-                else fixed
-            )
-            root = np.linalg.qr(
-                np.linalg.inv(np.linalg.qr(weighted, mode="r")).T, mode="r"
-            ).T / np.sqrt(weight)
-            beta = pm.MvNormal(mu=guessed, chol=noise * (root * np.sign(root.diagonal())), **placed)
+            beta = pm.MvNormal(mu=guessed, chol=noise * _g_prior_root(weighted, weight), **placed)
         else:
             beta = (
                 pm.Normal(mu=centre, sigma=sd, **placed) if prior == "normal" else pm.Flat(**placed)
@@ -253,6 +218,57 @@ def glm(
             **kind.params(mean, inputs.get("n", trials).astype("int64") if binary else noise),
         )
     return table.model
+
+
+def _require_consistent(family: str, link: str | None, prior: str, given: dict[str, Any]) -> None:
+    for key, choice, choices in (
+        ("family", family, FAMILIES),
+        ("link", link or "log", LINKS),
+        ("prior", prior, PRIORS),
+    ):
+        if choice not in choices:
+            raise ValueError(f"{key} must be one of {', '.join(choices)}, not {choice!r}.")
+    for key, allowed, needed in (
+        ("n", family == "binomial", True),
+        ("dispersion", bool(FAMILIES[family].dispersion), False),
+        ("exposure", family not in _BINARY, False),
+        ("prior_sd", prior == "normal", False),
+        ("prior_guess", prior == "conjugate", True),
+        ("prior_weight", prior == "conjugate", False),
+    ):
+        if allowed and needed if given[key] is None else not allowed:
+            verb = "is needed" if given[key] is None else "has no meaning"
+            raise ValueError(f"{key} {verb} with the {family} family and the {prior} prior.")
+
+
+def _pseudo_data(
+    table: Table, design: Array, family: str, guess: Any, weight: float | None
+) -> tuple[Array, Array]:
+    """The conjugate prior's guess for each row, and how many rows each counts as."""
+
+    def is_a_mean(x: Array) -> Array:
+        least = -np.inf if family == "normal" else 0
+        return (x > least) & (x < (1 if family in _BINARY else np.inf))
+
+    guess = table.column("prior_guess", guess, is_a_mean, "a possible mean of y", declare=False)
+    rows = table.prior("prior_weight", 1 / max(1, len(design)) if weight is None else weight, ())
+    unitless = design / np.maximum(np.abs(design).max(axis=0), 1e-300)
+    if np.linalg.matrix_rank(unitless) < design.shape[1]:
+        raise ValueError(
+            "X: the design is rank-deficient, so the conjugate prior would be improper."
+        )
+    return np.broadcast_to(guess, table.y.shape), rows
+
+
+def _conjugate_noise(table: Table, guess: Array) -> Any:
+    spread = np.var(guess) or np.var(table.y) or 1.0
+    return pt.sqrt(pm.InverseGamma(table.name("variance"), 1, spread / 100))
+
+
+def _g_prior_root(design: Array, weight: Array) -> Array:
+    """The Cholesky factor of (weight · XᵀX)⁻¹, found without squaring X."""
+    root = np.linalg.qr(np.linalg.inv(np.linalg.qr(design, mode="r")).T, mode="r").T
+    return np.asarray(root * np.sign(root.diagonal()) / np.sqrt(weight))
 
 
 def _typical_predictor(y: Array, trials: Array, link: Link, binary: bool) -> float:
