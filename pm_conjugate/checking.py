@@ -10,6 +10,7 @@ import pandas as pd
 from pm_conjugate.diagnostics.check_plots import plot_check
 from pm_conjugate.diagnostics.discrepancies import discrepancies
 from pm_conjugate.diagnostics.elements import Compared, draws_of, posterior_group
+from pm_conjugate.errors import listed
 from pm_conjugate.posterior import Posterior, solve
 from pm_conjugate.progress import working
 
@@ -70,8 +71,7 @@ class CheckReport:
                 "so only a large error in it would show."
             )
         if self.missing:
-            more = f" and {len(self.missing) - 5:,} more" if len(self.missing) > 5 else ""
-            lines.append(f"Not in the draws, so not checked: {', '.join(self.missing[:5])}{more}.")
+            lines.append(f"Not in the draws, so not checked: {listed(self.missing)}.")
         return [*lines, "The largest discrepancies:"]
 
     def _worst(self) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The ways in which a model can resist us."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -33,6 +33,12 @@ class AssumptionError(Exception):
 
     def __init__(self, names: set[str]) -> None:
         self.names = names
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pymc as pm
 
 from pm_conjugate.engines.collapsed import collapse_of
 from pm_conjugate.engines.run import Attempt, attempt, with_childless_tried
-from pm_conjugate.errors import DeclinedError, GuardError, analysing
+from pm_conjugate.errors import DeclinedError, GuardError, analysing, listed
 from pm_conjugate.graph.model import Graph, Unknown
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.policy import UNCOMPILED
@@ -66,7 +66,7 @@ class Plan:
     @property
     def headline(self) -> str:
         names = [unknown.name for part in self._parts for unknown in part.remaining]
-        shown = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        shown = listed(names, 6)
         return _HEADLINES[self.method].format(shown)
 
     def _row(self, unknown: Unknown, part: Part | None) -> Row:

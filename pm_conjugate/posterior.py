@@ -27,6 +27,7 @@ from pm_conjugate.results.tree import (
     needed_for,
     require_counts,
     require_room,
+    sizes_of,
     tree_of,
 )
 from pm_conjugate.results.updating import Reader
@@ -162,13 +163,9 @@ class Posterior:
         """Independent draws, as `pm.sample` would return them."""
         require_counts(draws=draws, chains=chains)
         kept = kept_variables(self._graph, var_names)
-        request = Request(
-            draws,
-            chains,
-            np.random.default_rng(random_seed),
-            wanted=needed_for(self._graph, kept.values()),
-        )
-        require_room({name: np.size(value) for name, value in kept.items()}, request.size)
+        wanted = needed_for(self._graph, kept.values())
+        request = Request(draws, chains, np.random.default_rng(random_seed), wanted=wanted)
+        require_room(sizes_of(self._graph, kept, wanted), request.size)
         tree = Tree(self._graph, chains)
         groups = {
             "posterior": tree.posterior(

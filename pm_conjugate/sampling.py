@@ -37,6 +37,7 @@ from pm_conjugate.results.tree import (
     needed_for,
     require_counts,
     require_room,
+    sizes_of,
     tree_of,
 )
 
@@ -194,8 +195,7 @@ class _Run:
         wanted = needed_for(
             graph, self.kept.values(), [name for f in extra for name in f.variables]
         )
-        sizes = {name: graph.unknowns[name].size for name in wanted}
-        sizes |= {name: np.size(value) for name, value in self.kept.items()}
+        sizes = sizes_of(graph, self.kept, wanted)
         sizes |= {factor.name: factor.value.size * extra_groups for factor in extra}
         chains, initvals = self.options["chains"], self.options.get("initvals")
         require_room(sizes, self.draws * chains)

@@ -379,3 +379,11 @@ def test_small_models_use_one_blas_thread_and_leave_the_setting_as_it_was(model,
         pmc.sample(model=model)
         assert threads() == before
     assert 1 in seen[0]
+
+
+def test_what_is_drawn_only_for_a_deterministic_must_fit_too():
+    with pm.Model():
+        pm.Deterministic("total", pm.Gamma("rate", 2, 1, shape=10**6).sum())
+        for sample in (pmc.sample, pmc.solve().sample):
+            with pytest.raises(MemoryError, match="The largest variable is rate"):
+                sample(10**6, var_names=["total"])

@@ -9,7 +9,7 @@ from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Fit, Request
 from pm_conjugate.engines.gibbs import GibbsFit
 from pm_conjugate.engines.updates import LabelUpdate
-from pm_conjugate.errors import GuardError
+from pm_conjugate.errors import GuardError, listed
 from pm_conjugate.expr import Array, Values, evaluate
 from pm_conjugate.families.priors import Prior
 from pm_conjugate.graph.factor import Factor
@@ -36,7 +36,7 @@ def require_equal(
         theirs - ours
     ) <= _ABSOLUTE + _RELATIVE * size + _ROUNDING * rounding or not np.isfinite(theirs):
         raise GuardError(
-            f"Bayes' identity fails for {', '.join(list(names)[:5])}: PyMC's log density is "
+            f"Bayes' identity fails for {listed(names)}: PyMC's log density is "
             f"{theirs:.12g}, and ours {ours:.12g}"
         )
 
@@ -45,7 +45,7 @@ def require_same(checked: Prior, used: Prior, names: Sequence[str]) -> None:
     """A conditional that is computed in a quicker way must be the one that passed the guard."""
     for a, b in zip(checked.fields, used.fields):
         if not np.allclose(a, b, rtol=1e-8, atol=1e-8 * np.abs(a).max()):
-            raise GuardError(f"two ways of updating {', '.join(list(names)[:5])} disagree")
+            raise GuardError(f"two ways of updating {listed(names)} disagree")
 
 
 def _ours(part: Part, point: Values) -> tuple[float, float]:

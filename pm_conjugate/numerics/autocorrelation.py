@@ -5,7 +5,6 @@ at a time in Python, which for 10,000 elements would be nine tenths of the time 
 """
 
 import numpy as np
-import scipy
 
 from pm_conjugate.expr import Array
 
@@ -13,16 +12,16 @@ from pm_conjugate.expr import Array
 @np.errstate(all="ignore")
 def effective_sizes(series: Array) -> Array:
     """Of the average of each series in (series, chain, draw), with every chain split in two."""
-    length = series.shape[-1] // 2
+    series, length = np.ascontiguousarray(series), series.shape[-1] // 2
     halves = np.concatenate([series[..., :length], series[..., -length:]], axis=1, dtype=float)
     constant, size = np.ptp(halves, axis=(1, 2)) < 1e-15, halves[0].size
     means = halves.mean(axis=-1, keepdims=True)
     halves -= means
 
-    padded = scipy.fft.next_fast_len(2 * length, real=True)
-    waves = scipy.fft.rfft(halves, padded, workers=-1).view(float)
+    padded = 1 << (2 * length - 1).bit_length()
+    waves = np.fft.rfft(halves, padded).view(float)
     power = np.einsum("sci,sci->si", waves, waves)
-    covariance = scipy.fft.irfft(power[:, ::2] + power[:, 1::2], padded)[:, :length] / size
+    covariance = np.fft.irfft(power[:, ::2] + power[:, 1::2], padded)[:, :length] / size
     within = covariance[:, :1] * length / (length - 1)
     correlation = 1 - (within - covariance) / (covariance[:, :1] + means.var(axis=1, ddof=1))
     correlation[:, 0] = 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.blocks.gaussian import GaussianBlock
-from pm_conjugate.errors import DeclinedError
+from pm_conjugate.errors import DeclinedError, listed
 from pm_conjugate.expr import in_order, known
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.sweep import sweep_of
@@ -33,7 +33,7 @@ def require_possible(part: Part, method: str) -> None:
     discrete = [unknown.name for unknown in part.remaining if unknown.discrete]
     if method == "exact" and part.remaining:
         raise DeclinedError(
-            f"{_listed([unknown.name for unknown in part.remaining])} not conjugate"
+            f"{_with_verb([unknown.name for unknown in part.remaining])} not conjugate"
         )
     if method == "quadrature":
         if (largest := max(map(len, part.cliques))) > MOST_QUADRATURE_SCALARS:
@@ -41,7 +41,7 @@ def require_possible(part: Part, method: str) -> None:
         if len(part.cliques) > MOST_CLIQUES:
             raise DeclinedError(f"{len(part.cliques):,} separate integrals would be needed")
     if method == "metropolis" and discrete:
-        raise DeclinedError(f"{_listed(discrete)} discrete")
+        raise DeclinedError(f"{_with_verb(discrete)} discrete")
 
 
 def require_worthwhile(part: Part, method: str) -> None:
@@ -100,6 +100,5 @@ def pays_under_nuts(part: Part, block: Block) -> bool:
     return part.removed >= max(20, part.scalars)
 
 
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    return f"{shown} {'is' if len(names) == 1 else 'are'}"
+def _with_verb(names: list[str]) -> str:
+    return f"{listed(names)} {'is' if len(names) == 1 else 'are'}"

@@ -43,6 +43,12 @@ def require_counts(**counts: Any) -> None:
             raise InvalidInputError(f"{name} must be a positive whole number, not {count!r}.")
 
 
+def sizes_of(graph: Graph, kept: Mapping[str, Value], drawn: Collection[str]) -> dict[str, int]:
+    """Of what is kept, and of the unknowns that are drawn only to work it out."""
+    sizes = {name: graph.unknowns[name].size for name in drawn}
+    return sizes | {name: np.size(value) for name, value in kept.items()}
+
+
 def require_room(sizes: Mapping[str, int], count: int) -> None:
     """Refuse at once to make `count` draws of variables of these sizes, if they cannot fit."""
     if (needed := 8 * count * sum(sizes.values())) < _ALWAYS_FITS:
