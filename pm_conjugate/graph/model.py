@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.backends.arviz import find_constants
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
@@ -215,12 +216,9 @@ class Graph:
         return replicas
 
     def constant_data(self) -> dict[str, Array]:
-        """The `pm.Data` that are not observations."""
-        observed = set(
-            ancestors([self.model.rvs_to_values[f.source] for f in self.likelihoods.values()])
-        )
-        constants = {name: v for name, v in self.data.items() if v not in observed}
-        return {name: self.translate(v).astype(v.dtype) for name, v in constants.items()}
+        """The `pm.Data` that PyMC would keep beside its draws, with the values that were read."""
+        kept = find_constants(self.model) if self.data else {}
+        return {k: self.translate(v).astype(v.dtype) for k, v in self.data.items() if k in kept}
 
     def log_densities(self, factors: Iterable[Factor], point: Mapping[str, Array]) -> list[Array]:
         """PyMC's pointwise log densities at one point, by plain evaluation of its own graph."""
