@@ -10,10 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pm_conjugate.expr import Array
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _PATIENCE, _REDRAW = 1.0, 0.1  # seconds
 
@@ -68,17 +72,30 @@ def _watch(stages: list[_Stage], finished: threading.Event) -> None:
     bar.add_task(stages[0].description, total=None)
     (task,) = bar.tasks
     task.start_time = start
-    with bar:
+    with _shown(bar) as redraw:
         while True:
             last = finished.is_set()
             # The outermost loop that has several steps says most about how much is left.
             stage = next((s for s in stages[:] if (s.total or 0) > 1), stages[0])
             task.description, task.total = stage.description, stage.total
             task.completed = stage.done
+            redraw()
             if last:
                 return
-            bar.refresh()
             finished.wait(_REDRAW)
+
+
+@contextmanager
+def _shown(bar: "Progress") -> Iterator[Callable[[], None]]:
+    """Put the bar on the screen, and give the function that redraws it."""
+    if bar.console.is_jupyter:  # where rich's own live display would need ipywidgets
+        from IPython.display import display
+
+        output = display(bar, display_id=True)
+        yield lambda: output.update(bar)
+    else:
+        with bar:
+            yield bar.refresh
 
 
 def tracked[T](steps: Sequence[T], description: str) -> Iterator[T]:

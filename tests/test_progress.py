@@ -3,6 +3,8 @@
 import threading
 import time
 
+import nbclient
+import nbformat
 import numpy as np
 import pymc as pm
 import pytest
@@ -79,6 +81,21 @@ def test_the_bar_follows_a_loop_and_ends_with_an_error(everything_is_slow, capsy
                 time.sleep(0.01)
     assert "Inner" in shown
     assert threading.active_count() == before
+
+
+def test_a_notebook_without_widgets_shows_the_bar_in_its_cell():
+    slow = """
+import time
+from pm_conjugate import progress
+with progress.working("Describing <b>rate"):
+    time.sleep(1.2)
+"""
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["x = 1", slow])))
+    earlier, cell = nbclient.execute(notebook).cells
+    assert earlier.outputs == []
+    (bar,) = cell.outputs
+    assert "100%" in bar.data["text/plain"]
+    assert "Describing &lt;b&gt;rate" in bar.data["text/html"]
 
 
 def test_the_bar_has_ended_when_pymc_starts_its_own(everything_is_slow, monkeypatch):
