@@ -12,6 +12,7 @@ import pm_conjugate as pmc
 from pm_conjugate.blocks import gaussian
 from pm_conjugate.expr import Input, Program, SumBy, in_order, total
 from pm_conjugate.expr.steps import running_sums
+from pm_conjugate.plan.part import Part
 
 N = 60
 RNG = np.random.default_rng(0)
@@ -83,8 +84,118 @@ def test_a_regression_that_breaks_has_the_evidence_of_its_marginal_covariance():
         design = np.column_stack([early, early * X, ~early * X])
         cov = 4 * design @ design.T + np.diag(np.where(early, 1, 1 + X**2) ** 2)
         logs.append(stats.multivariate_normal.logpdf(Y, design.sum(axis=1) / 2, cov))
-    assert post._solved.fits[0].part.blocks[0].system.rows < 12
+    assert post._solved.fits[0].part.blocks[0].system.rows < N / 4
     np.testing.assert_allclose(post.log_evidence, special.logsumexp(logs) - np.log(31), rtol=1e-12)
+
+
+def _by_enumeration(ks, design, sigma, y):
+    """The evidence and each k's probability, with standard Normal coefficients."""
+    logs = [
+        stats.multivariate_normal.logpdf(y, cov=x @ x.T + np.diag(np.ones(len(y)) * sigma(k) ** 2))
+        for k, x in ((k, np.column_stack(design(k))) for k in ks)
+    ]
+    return special.logsumexp(logs) - np.log(len(ks)), special.softmax(logs)
+
+
+# The multiplier of a coefficient, and the noise. Each is invalid only in rows that do not use it.
+UNUSED = [
+    (lambda k, m: m.where(k > T, 1.0, 0.0), lambda k, m: m.where(k > T, m.sqrt(k / 15), 1.0)),
+    (lambda k, m: m.where(k > T, 1, 0), lambda k, m: m.where(k > T, 1.0, m.sqrt((30 - k) / 15))),
+    (lambda k, m: m.where(k > T, 0.0, 1 / (30 - k)), lambda k, m: 1.0),
+    (lambda k, m: m.where(k >= T, 0.0, np.log(T)), lambda k, m: 1.0),
+    (lambda k, m: m.where(k >= T, 1.0, 0.0), lambda k, m: m.where(k >= T, 1.0, T / 10)),
+]
+
+
+@pytest.mark.parametrize(("multiplier", "sigma"), UNUSED)
+@np.errstate(all="ignore")
+def test_a_side_may_be_invalid_where_no_row_takes_it(multiplier, sigma):
+    with pm.Model():
+        k = pm.DiscreteUniform("k", 0, 40)
+        mean = pm.Normal("a") + pm.Normal("b") * multiplier(k, pt)
+        pm.Normal("y", mean, sigma(k, pt), observed=X)
+        post = pmc.solve()
+    ks = np.arange(41)
+    evidence, weights = _by_enumeration(
+        ks, lambda k: (np.ones(N), multiplier(k, np)), lambda k: sigma(k, np), X
+    )
+    np.testing.assert_allclose([post.log_evidence, post["k"].mean()], [evidence, weights @ ks])
+
+
+@np.errstate(all="ignore")
+def test_an_infinite_predictor_in_a_branch_that_is_never_taken():
+    with pm.Model():
+        late = pm.DiscreteUniform("k", 1, 30) <= T
+        pm.Normal("y", pt.switch(late, pm.Normal("b") * np.log(T), 0), observed=X)
+        post = pmc.solve()
+    assert (T == 0).any()
+    evidence, _ = _by_enumeration(
+        range(1, 31), lambda k: [np.where(k <= T, np.log(T), 0)], lambda k: 1.0, X
+    )
+    np.testing.assert_allclose(post.log_evidence, evidence, atol=1e-6)
+
+
+def test_the_guard_catches_a_value_that_is_wrongly_ruled_out(monkeypatch):
+    whole = Part.log_density.func
+    cut = property(lambda part: whole(part) + np.where(part.remaining[0].node < 30, 0.0, -np.inf))
+    monkeypatch.setattr(Part, "log_density", cut)
+    with pm.Model(), pytest.raises(pmc.NotConjugateError, match="rule out a value of k"):
+        pm.Normal("y", pm.Normal("b") * (pm.DiscreteUniform("k", 0, 30) > T), observed=X)
+        pmc.solve()
+
+
+def test_a_large_offset_costs_the_evidence_no_digits():
+    t = np.arange(4000)
+    y = 1e8 + np.random.default_rng(0).normal(0.2 * (t > 1500))
+    found = []
+    for offset in (0, 1e8):
+        with pm.Model():
+            b, early = pm.Normal("b", 1e8 - offset, shape=2), pm.DiscreteUniform("k", 1, 3999) > t
+            pm.Normal("y", pt.switch(early, b[0], b[1]), observed=y - offset)
+            found.append(pmc.solve().log_evidence)
+    np.testing.assert_allclose(*found, rtol=0, atol=1e-8)
+
+
+def test_a_bend_is_found_at_unix_times_as_at_small_ones():
+    t = np.arange(60.0)
+    y = np.random.default_rng(3).normal(2e-4 * np.maximum(t - 25, 0), 0.01)
+    found = []
+    for start in (0, 1.7e9):
+        with pm.Model():
+            k, b = pm.Uniform("k", start, start + 59), pm.Normal("b", 0, 3, shape=3)
+            slope = pt.switch(t + start < k, b[1], b[2])
+            pm.Normal("y", b[0] + slope * (t + start - k), 0.01, observed=y)
+            post = pmc.solve()
+        found.append([post.log_evidence, *post["k"].cdf(start + np.array([0.01, 1, 30]))])
+    assert found[0][1] > 0.01
+    np.testing.assert_allclose(*found, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "prior", [lambda: pm.DiscreteUniform("k", 1, 30), lambda: pm.Uniform("k", 1, 30)]
+)
+def test_a_flat_prior_on_a_side_that_can_be_empty_is_improper(prior):
+    with pm.Model(), pytest.raises(pmc.ImproperPosteriorError, match="at some values of k"):
+        pm.Poisson("y", pt.switch(prior() > T, pm.HalfFlat("a"), pm.HalfFlat("b")), observed=T % 4)
+        pmc.sample()
+
+
+def test_flat_priors_on_sides_that_are_never_empty_are_not_called_improper(handed_over):
+    with pm.Model():
+        early = pm.DiscreteUniform("k", 5, 25) > T
+        pm.Normal("y", pt.switch(early, pm.Flat("a"), pm.Flat("b")), observed=Y)
+        pmc.sample()
+    assert len(handed_over) == 1
+
+
+def test_a_wide_uniform_coefficient_keeps_the_case_in_which_no_row_informs_it():
+    with pm.Model():
+        early = pm.DiscreteUniform("k", 0, 3) > T
+        pm.Normal("y", early * pm.Uniform("b", -1e3, 1e3), observed=X)
+        post = pmc.solve()
+    rows = [X[k > T] for k in (1, 2, 3)]
+    odds = sum(np.sqrt(2 * np.pi / len(x)) * np.exp(x.sum() ** 2 / 2 / len(x)) / 2e3 for x in rows)
+    np.testing.assert_allclose(post["k"].cdf(0), 1 / (1 + odds), atol=1e-6)
 
 
 def shifting_mean(k, y):

@@ -87,6 +87,13 @@ def nested_labels():
     pm.Poisson("y", sample * pm.Gamma("rate", 3, 1))
 
 
+def unknown_shapes():
+    w = pm.Dirichlet("w", pm.Gamma("c", 4, 2) * np.ones(2))
+    rate = pm.Gamma("rate", pm.Gamma("shape", 6, 2), pm.Gamma("scale", 4, 4), shape=2)
+    p = pm.Beta("p", pm.LogNormal("a", 0.5, 0.5), pm.LogNormal("b", 0.5, 0.5))
+    pm.Poisson("y", pm.Bernoulli("on", p, shape=6) * rate[pm.Categorical("z", w, shape=6)])
+
+
 def many_categories():
     pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=15)[_labels(15)])
 
@@ -137,6 +144,7 @@ def geweke(declare):
         nested_labels,
         normal_inverse_wishart,
         vectors_with_one_covariance,
+        unknown_shapes,
         many_categories,
     ],
 )

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import pm_conjugate as pmc
 from pm_conjugate.engines import updates
+from pm_conjugate.plan import part
 from tests.oracles import assert_moments
 
 COUNTS = np.array([0, 3, 0, 1])
@@ -55,8 +56,8 @@ def test_an_infinite_predictor_gives_a_count_of_zero_for_certain(dist, twin, lat
 
 
 def test_the_guard_catches_a_wrong_density_of_a_slice(monkeypatch):
-    log_density = updates.log_density_of
-    monkeypatch.setattr(updates, "log_density_of", lambda factor: 1.1 * log_density(factor))
+    log_density = part.log_density_of
+    monkeypatch.setattr(part, "log_density_of", lambda factor: 1.1 * log_density(factor))
     with pm.Model(), pytest.raises(pmc.NotConjugateError, match="Bayes' identity fails for a:"):
         pm.Poisson("y", pm.Bernoulli("z", 0.4, shape=4) * pm.LogNormal("a"), observed=COUNTS)
         pmc.sample(method="gibbs")
@@ -96,10 +97,34 @@ def test_variable_selection_with_a_narrow_spike_and_a_wide_slab(spike):
     np.testing.assert_allclose(found, weights @ cases, atol=0.04)
 
 
-def test_draws_that_round_to_one_do_not_inform_their_shape(handed_over, caplog):
-    with pm.Model(), caplog.at_level(logging.INFO, "pymc"):
+def test_a_wide_spike_lets_the_costly_update_rest(monkeypatch):
+    moved, calls = updates.SwitchUpdate._moved, []
+    monkeypatch.setattr(updates.SwitchUpdate, "_moved", lambda *a: calls.append(1) or moved(*a))
+    y = np.linspace(-1, 1, 30)
+    with pm.Model():
+        z = pm.Bernoulli("z", 0.5, shape=30)
+        pm.Normal("y", pm.Normal("b", 0, pt.switch(z, 1, 0.5)), observed=y)
+        found = drawn("gibbs", tune=100, draws=500)["z"].mean(("chain", "draw"))
+    odds = stats.norm.pdf(y, 0, np.sqrt(2)) / stats.norm.pdf(y, 0, np.sqrt(1.25))
+    np.testing.assert_allclose(found, odds / (1 + odds), atol=0.05)
+    assert len(calls) < 250
+
+
+def test_draws_that_round_to_one_do_not_bias_their_shape():
+    with pm.Model():
         z = pm.Bernoulli("z", pm.Beta("v", 1, pm.Gamma("a", 1, 4)), shape=20)
         pm.Normal("y", z, 0.1, observed=np.ones(20))
+        posterior = drawn("gibbs")
+    assert (posterior["v"] > 1 - 1e-15).mean() > 0.1
+    logs = GRID * 2
+    log_density = logs - 4 * np.exp(logs) + logs + special.betaln(21, np.exp(logs))
+    assert_moments(np.log(posterior["a"]) / 2, *moments(log_density), 1500)
+
+
+def test_such_draws_are_not_used_where_they_cannot_be_integrated_out(handed_over, caplog):
+    with pm.Model(), caplog.at_level(logging.INFO, "pymc"):
+        v = pm.Beta("v", 1, pm.Gamma("a", 1, 4))
+        pm.Normal("y", pm.Bernoulli("z", 0.9 * v, shape=20), 0.1, observed=np.ones(20))
         drawn("pymc")
     assert "v lies too near a bound for floating point, which would bias a" in caplog.text
 

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import pm_conjugate as pmc
 from pm_conjugate.graph.model import Graph
@@ -268,3 +268,14 @@ def test_rows_whose_indexes_differ_are_not_paired():
 def test_an_exact_fit_has_no_estimate():
     with pytest.raises(ValueError, match="mu fits the data exactly"):
         pmc.mle(pmc.normal_inverse_gamma([1.0, 1.0]))
+
+
+def test_a_decay_beside_an_intercept_is_not_rank_deficient():
+    t = np.linspace(0, 5, 40)
+    y = 1 + 3 * np.exp(-0.8 * t) + np.random.default_rng(0).normal(0, 0.05, 40)
+    with pm.Model():
+        mean = pm.Normal("a") + pm.Normal("b") * pm.math.exp(-pm.HalfNormal("r") * t)
+        pm.Normal("y", mean, 0.05, observed=y)
+        found = pmc.mle()
+    expected, _ = optimize.curve_fit(lambda t, a, b, r: a + b * np.exp(-r * t), t, y)
+    np.testing.assert_allclose([found[name] for name in "abr"], expected, rtol=1e-5)

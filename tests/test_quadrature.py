@@ -122,6 +122,23 @@ def test_heavy_tails_and_mass_at_a_boundary(prior, exact):
     assert np.isfinite(post["x"].std()) == np.isfinite(exact.std())
 
 
+@pytest.mark.parametrize("bound", [1e6, 1.7e9, -1e10])
+def test_mass_next_to_a_large_bound(bound):
+    with pm.Model():
+        pm.Laplace("y", pm.TruncatedNormal("x", bound, 1, lower=bound), 1, observed=bound)
+        post = pmc.solve()
+    expected = stats.truncnorm(1, np.inf, -1)
+    places = np.array([0.125, 0.5, 2])
+    np.testing.assert_allclose(post["x"].cdf(bound + places), expected.cdf(places), atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["quadrature", "metropolis"])
+def test_a_density_that_bends_nearer_to_a_bound_than_can_be_seen_is_declined(method):
+    with pm.Model(), pytest.raises(pmc.NotConjugateError, match="x lies nearer to a bound"):
+        pm.Potential("spike", -0.95 * pt.log(1 - pm.Uniform("x") + 1e-12))
+        pmc.sample(method=method, random_seed=0)
+
+
 def test_draws_are_continuous_and_independent():
     with pm.Model():
         pm.Normal("y", 0, pm.HalfNormal("s"), observed=[1.0, -2.0])

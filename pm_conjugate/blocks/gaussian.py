@@ -67,6 +67,7 @@ class GaussianBlock(LinearBlock):
             self.rows = self._joined(self._reductions)
             self.system = System(self.rows, self.coordinates)
 
+    @np.errstate(all="ignore")
     def _rows_either_side(self, factor: Factor) -> Rows | None:
         """A few rows in the place of many that switch at a change point."""
         if factor.kind not in ("Normal", "LogNormal") or np.prod(factor.shape) < FEWEST_ROWS:

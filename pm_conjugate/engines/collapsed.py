@@ -11,7 +11,8 @@ from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Request
 from pm_conjugate.engines.guard import check_identity
 from pm_conjugate.engines.search import nowhere_finite, scattered_points
-from pm_conjugate.engines.space import Space, Target
+from pm_conjugate.engines.space import Space
+from pm_conjugate.engines.target import Target
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Values, add_all
 from pm_conjugate.plan.layout import Layout, lay_out
@@ -30,7 +31,7 @@ class Collapse:
             if part.remaining:
                 space = Space(part.remaining)
                 points = scattered_points(part.cluster, space, 8)
-                heights = Target.of(part, space)(points)
+                heights = Target(part, space)(points)
                 if not np.isfinite(heights.max()):
                     raise nowhere_finite(part)
                 values = space.constrain(points[[np.argmax(heights)]])[0]

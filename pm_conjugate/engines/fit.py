@@ -69,5 +69,9 @@ class Fit:
         """One random value of the remaining unknowns, from where the posterior has mass."""
         raise NotImplementedError
 
+    def ruled_out(self, rng: np.random.Generator) -> Values | None:
+        """A random one of the enumerated cases that get no mass at all, if there are any."""
+        return None
+
     def sample(self, request: Request) -> Drawn:
         raise NotImplementedError

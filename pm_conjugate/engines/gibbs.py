@@ -120,6 +120,7 @@ class GibbsFit(Fit):
         """On an interrupt, the draws so far are returned."""
         state = self.settled(request, compete=bool(self.labels) and not any(request.initvals))
         tune = tuning_sweeps(request)
+        tuned: list[SliceUpdate | SwitchUpdate] = [*self.slices, *self.switches]
         kept = {
             name: np.empty((request.chains, request.draws, *x.shape[1:]), x.dtype)
             for name, x in state.items()
@@ -128,7 +129,7 @@ class GibbsFit(Fit):
         try:
             with np.errstate(all="ignore"):
                 for i in tracked(range(-tune, request.draws), "Gibbs sampling"):
-                    for update in self.slices:
+                    for update in tuned:
                         update.tuning = i < 0
                     self.step(state, request.rng)
                     if i >= 0:
@@ -142,9 +143,14 @@ class GibbsFit(Fit):
         if not all(np.isfinite(x.sum()) for x in values.values()):
             raise DeclinedError("a Gibbs update gave a value that is not finite")
         for unknown in self.unknowns:
-            if unknown.parents and _share_on_a_bound(unknown, values[unknown.name]) > _RARELY:
+            informed = unknown.parents - {
+                found.unknown.name
+                for found in self.sweep.sliced
+                if unknown.name in found.part.integrated
+            }
+            if informed and _share_on_a_bound(unknown, values[unknown.name]) > _RARELY:
                 raise DeclinedError(
                     f"{unknown.name} lies too near a bound for floating point, which would bias "
-                    f"{min(unknown.parents)}"
+                    f"{min(informed)}"
                 )
         return Drawn(values, {})

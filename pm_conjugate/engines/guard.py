@@ -69,6 +69,16 @@ def check_identity(graph: Graph, part: Part, values: Values, rng: np.random.Gene
 
 
 @np.errstate(all="ignore")
+def check_ruled_out(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
+    """A case that we give no mass has no density, which no point of ours could otherwise show."""
+    if (case := fit.ruled_out(rng)) is not None:
+        point, factors = probe(fit.part, fit.typical(rng), rng), fit.part.cluster.factors
+        there, here = (log_joint(graph, factors, values)[0] for values in (point | case, point))
+        if there > here - _UNDERFLOW:
+            raise GuardError(f"we rule out a value of {listed(list(case))} that PyMC allows")
+
+
+@np.errstate(all="ignore")
 def check_update(
     graph: Graph, old: Part, new: Fit, batch: Sequence[Factor], rng: np.random.Generator
 ) -> None:
@@ -109,6 +119,7 @@ def check_label(graph: Graph, label: LabelUpdate, values: Values, rng: np.random
             raise GuardError(f"we rule out a value of {label.name} that PyMC allows")
 
 
+@np.errstate(all="ignore")
 def check_sweep(graph: Graph, fit: GibbsFit, rng: np.random.Generator) -> None:
     """Every kind of update follows PyMC's log density, at one state of the chain."""
     state = fit.settled(Request(1, 1, rng))
@@ -118,11 +129,10 @@ def check_sweep(graph: Graph, fit: GibbsFit, rng: np.random.Generator) -> None:
         require_same(block.conditional(state), used, block.names)
     for label in fit.labels:
         check_label(graph, label, state, rng)
-    for switch in fit.switches:
-        check_identity(graph, switch.part, state, rng)
-    whole = (fit.part.cluster.factors, fit.log_joint, list(state))
-    for factors, program, names in [*((s.factors, s.program, [s.name]) for s in fit.slices), whole]:
-        require_equal(log_joint(graph, factors, state), (program(state)[0][0], 0.0), names)
+    for found in (*fit.sweep.switches, *fit.sweep.sliced):
+        check_identity(graph, found.part, state, rng)
+    theirs = log_joint(graph, fit.part.cluster.factors, state)
+    require_equal(theirs, (fit.log_joint(state)[0][0], 0.0), list(state))
 
 
 def binding_bounds(fit: Fit) -> set[str]:

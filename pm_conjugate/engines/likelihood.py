@@ -46,7 +46,7 @@ def _by_least_squares(latents: Sequence[Unknown], factors: Sequence[Factor]) -> 
     block = GaussianBlock(latents, factors)
     if not any(
         factor.kind == "MvNormal" and not known(factor.params["cov"]) for factor in factors
-    ) and (culprit := block.undetermined()):
+    ) and (culprit := block.undetermined(spread=1)):
         raise ValueError(
             "The design is rank-deficient: the data do not determine every element of "
             f"{culprit.name}."

@@ -15,7 +15,8 @@ from pm_conjugate.engines.search import (
     require_falling,
     scattered_points,
 )
-from pm_conjugate.engines.space import Space, Target
+from pm_conjugate.engines.space import Space
+from pm_conjugate.engines.target import Target
 from pm_conjugate.errors import DeclinedError
 from pm_conjugate.expr import Array, Values
 from pm_conjugate.numerics.modes import find_modes, promising
@@ -35,6 +36,7 @@ _LEAST_ACCEPTANCE = 0.15
 _WORST_PARETO_K = 0.7
 _MOST_STEPS = 10  # between kept draws
 _MOST_STAY = 15  # kept draws at one point
+_MOST_MISPLACED = 1e-3  # of the mass, next to a bound
 
 
 class Weighted(NamedTuple):
@@ -72,7 +74,7 @@ class MetropolisFit(Fit):
 
     def __init__(self, part: Part, rng: np.random.Generator) -> None:
         self.part, self.space = part, Space(part.remaining)
-        self.target = Target.of(part, self.space)
+        self.target = Target(part, self.space)
         moving = np.arange(self.space.size)
         concave = part.has_one_mode
         points = scattered_points(part.cluster, self.space, 8 if concave else 120)
@@ -175,6 +177,7 @@ class MetropolisFit(Fit):
             raise DeclinedError(f"the proposal's tails are too light (Pareto k {k:.2f})")
         kept = states[steps - 1 :: steps]
         points = pool.points[kept]
+        self.target.require_straight(points, np.full(len(kept), 1 / len(kept)), _MOST_MISPLACED)
         stats = {
             "acceptance_rate": moved.reshape(-1, steps).mean(axis=1),
             "lp": pool.log_density[kept],

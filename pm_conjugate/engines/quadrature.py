@@ -10,16 +10,17 @@ from scipy import special
 from pm_conjugate.engines.conditionals import draw_blocks
 from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.engines.search import (
-    improper,
     moderate_point,
+    not_falling,
     nowhere_finite,
     require_falling,
     scattered_points,
 )
-from pm_conjugate.engines.space import Space, Target
+from pm_conjugate.engines.space import Space
+from pm_conjugate.engines.target import Target
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Value, Values
-from pm_conjugate.numerics.cubature import Integral, integrate
+from pm_conjugate.numerics.cubature import TOLERANCE, Integral, integrate
 from pm_conjugate.numerics.modes import LogDensity, Mode, find_modes, promising
 from pm_conjugate.numerics.special import log_sum_exp
 from pm_conjugate.numerics.thinning import thinned
@@ -55,7 +56,7 @@ class QuadratureFit(Fit):
 
     def __init__(self, part: Part) -> None:
         self.part, self.space = part, Space(part.remaining)
-        self.target = Target.of(part, self.space)
+        self.target = Target(part, self.space)
         self.cliques = part.cliques
         self._points = scattered_points(part.cluster, self.space, 40 * max(map(len, self.cliques)))
         self.reference = self._points[0].copy()
@@ -122,9 +123,13 @@ class QuadratureFit(Fit):
             0 if cases is None else len(cases)
         )
         try:
-            return integrate(self._log_density(clique), modes, reach, cases, most_points)
+            integral = integrate(self._log_density(clique), modes, reach, cases, most_points)
         except ImproperPosteriorError:
-            raise improper(self.space.owner(clique[0]).name) from None
+            raise not_falling(self.space, clique[0]) from None
+        places, log_weights = integral.nodes()
+        tolerance = TOLERANCE[len(integral.chart.root)]
+        self.target.require_straight(self._embedded(clique, places), np.exp(log_weights), tolerance)
+        return integral
 
     def _enumerated(self, clique: Array, cases: Array) -> Enumeration:
         heights = self._log_density(clique)(cases)
@@ -209,6 +214,14 @@ class QuadratureFit(Fit):
             point[clique] = moderate_point(places, special.softmax(log_weights), rng)
         return self.space.values_at(point[None])
 
+    def ruled_out(self, rng: np.random.Generator) -> Values | None:
+        for clique, integral in zip(self.cliques, self.integrals):
+            if isinstance(integral, Enumeration):
+                cases = integral.cases[integral.log_weights == -np.inf]
+                if len(cases):
+                    return self.space.values_at(self._embedded(clique, rng.choice(cases, 1)))
+        return None
+
     def sample(self, request: Request) -> Drawn:
         points = np.empty((request.size, self.space.size))
         for clique, integral in zip(self.cliques, self.integrals):
@@ -223,7 +236,7 @@ class QuadratureFit(Fit):
         """E[exp(log_function)] of one clique, by an integral that follows its own tails."""
         which = self._clique_of(coordinate)
         tilted = copy.copy(self)
-        tilted.target = Target.of(self.part, self.space, log_function)
+        tilted.target = Target(self.part, self.space, log_function)
         try:
             found = tilted._integral(self.cliques[which])
         except ImproperPosteriorError:

@@ -12,6 +12,7 @@ from pm_conjugate.engines.gibbs import GibbsFit, tuning_sweeps
 from pm_conjugate.engines.guard import (
     binding_bounds,
     check_identity,
+    check_ruled_out,
     check_sweep,
 )
 from pm_conjugate.engines.metropolis import MetropolisFit
@@ -97,6 +98,7 @@ def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
     rows = sum(np.size(factor.value) for factor in fit.part.cluster.factors)
     for _ in range(2 if rows < _ROWS_FOR_ONE_POINT else 1):
         check_identity(graph, fit.part, fit.typical(rng), rng)
+    check_ruled_out(graph, fit, rng)
 
 
 def _fit_part(

@@ -4,7 +4,8 @@ import numpy as np
 
 from pm_conjugate.blocks.gaussian import GaussianBlock
 from pm_conjugate.engines.guard import probe
-from pm_conjugate.engines.space import Space, Target, prior_draws
+from pm_conjugate.engines.space import Space, prior_draws
+from pm_conjugate.engines.target import Target, unresolved
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics.modes import Mode
@@ -45,7 +46,10 @@ def nowhere_finite(part: Part) -> DeclinedError:
     return DeclinedError(f"no value of {names} that was tried gives the data a positive density")
 
 
-def improper(name: str) -> ImproperPosteriorError:
+def not_falling(space: Space, coordinate: int) -> ImproperPosteriorError | DeclinedError:
+    name = space.owner(coordinate).name
+    if space.maps[name].is_coarse:  # it may yet fall, nearer to the bound than we can look
+        return unresolved(name)
     return ImproperPosteriorError(
         f"{name}: the posterior is improper, since its density does not fall off fast enough to "
         "have a finite integral. Give flat variables proper priors, and check that the data vary."
@@ -74,7 +78,7 @@ def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> No
                 inner, outer, beyond, far = at(coordinate, *side * np.array([80, 160, 1e4, 1e60]))
                 level |= far > -10 or (beyond == -np.inf and outer > max(-10, inner - 1e-6))
         if level:
-            raise improper(unknown.name)
+            raise not_falling(space, coordinate)
 
 
 def _is_rounding_noise(part: Part, space: Space, mode: Mode) -> bool:

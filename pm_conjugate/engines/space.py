@@ -1,4 +1,4 @@
-"""Unconstrained coordinates for a set of unknowns, and a log density in them."""
+"""Unconstrained coordinates for a set of unknowns."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,15 +6,14 @@ import numpy as np
 from scipy import special
 
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, Broadcast, Program, Value, Values, inputs_of, known
+from pm_conjugate.expr import Array, Broadcast, Program, Values, inputs_of, known
 from pm_conjugate.graph.draws import RANDOM, randomness
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.numerics.special import TINY
-from pm_conjugate.plan.part import Part
 
 _LOG_RANGE = 150.0  # a scale of exp(±150) can be squared twice without overflow
 _RESOLUTION = 1e-11  # the nearest, relative to a bound, that keeps five digits of the distance
-_SLOPE_STEP = 3.0
+_COARSEST = 16 * np.finfo(float).eps  # and one digit, for a bound far larger than the range
 
 
 class _Interval:
@@ -36,13 +35,11 @@ class _Interval:
         self.both, self.either = self.below & self.above, self.below | self.above
         fixed = known(*ends)
         width = np.where(self.both, ends[1] - ends[0], 1.0) if fixed else 1.0
+        sizes = np.stack([np.abs(e) / width if known(e) else np.ones(e.size) for e in ends])
+        fine, coarse = _RESOLUTION * np.minimum(sizes, 1), _COARSEST * sizes
+        self.is_coarse = bool(np.any((coarse > fine) & np.isfinite(sizes)))
         with np.errstate(divide="ignore"):
-            near, far = (
-                np.clip(np.log(np.abs(end) * _RESOLUTION / width), -_LOG_RANGE, _LOG_RANGE - 10)
-                if known(end)
-                else np.full(end.size, np.log(_RESOLUTION))
-                for end in ends
-            )
+            near, far = np.log(np.maximum(fine, coarse)).clip(-_LOG_RANGE, _LOG_RANGE - 10)
         least = np.where(self.below, near, far)
         self.least = np.where(
             self.either, np.where(self.both, np.minimum(least, -8), least), -np.inf
@@ -60,19 +57,19 @@ class _Interval:
         if not self.either.any():
             return u, np.zeros((1, 1))
         lower, upper = self._ends.run(others)
+        x, log_slope = u, np.zeros(1)
+        # Near a small bound a density may be steep, so the slope follows x as it is rounded. Near a
+        # large one rounding is coarse beside the distance, and would make a level density ragged.
         if self.both.any():
             gap = (upper - lower) * special.expit(-np.abs(u))
             x = np.where(self.both, np.where(u < 0, lower + gap, upper - gap), u)
-            log_slope = np.where(
-                self.both, np.log((x - lower) / (upper - lower) * (upper - x)), 0.0
-            )
-        else:
-            x, log_slope = u, np.zeros(1)
+            if not self.is_coarse:
+                gap = np.minimum(x - lower, upper - x)
+            log_slope = np.where(self.both, np.log(gap * (1 - gap / (upper - lower))), 0.0)
         if (single := self.either & ~self.both).any():
             end = np.where(self.below, lower, upper)
             x = np.where(single, end + np.where(self.below, 1, -1) * np.exp(u), x)
-            # From x as rounded, so that rounding moves the point and does not distort its density.
-            log_slope = np.where(single, np.log(np.abs(x - end)), log_slope)
+            log_slope = np.where(single, u if self.is_coarse else np.log(abs(x - end)), log_slope)
         return x, log_slope
 
     def forward(self, x: Array, others: Mapping[str, Array]) -> Array:
@@ -89,6 +86,8 @@ class _Interval:
 
 class Transformed:
     """Through PyMC's own transform of the variable."""
+
+    is_coarse = False
 
     def __init__(self, unknown: Unknown) -> None:
         self.name, self.bijection = unknown.name, unknown.bijection
@@ -187,42 +186,3 @@ def prior_draws(
             except (ValueError, DeclinedError):  # a parent's draw is no valid parameter
                 continue
     return values
-
-
-class Target:
-    """A log density of unknowns, as one of points: never NaN, and defined however far out.
-
-    Next to a bound, a density is a power of the distance, so in these coordinates its logarithm is
-    a straight line. We continue that line beyond what floating point can resolve, since a vague
-    prior such as Gamma(0.01, 0.01) keeps mass there.
-    """
-
-    def __init__(self, space: Space, log_density: Value, cost: float = 0.0) -> None:
-        self.space, self.program = space, Program([log_density])
-        self.cost = 100 + self.program.work + cost  # of one point, roughly in nanoseconds
-
-    @staticmethod
-    def of(part: Part, space: Space, tilt: Value = None) -> "Target":
-        log_density = part.log_density if tilt is None else part.log_density + tilt
-        return Target(space, log_density, sum(block.cost for block in part.blocks))
-
-    def _within(self, points: Array) -> Array:
-        values, log_jacobian = self.space.constrain(points)
-        with np.errstate(invalid="ignore"):
-            result = self.program(values)[0] + log_jacobian
-        return np.where(np.isfinite(result), result, -np.inf)
-
-    def __call__(self, points: Array) -> Array:
-        nearest = self.space.clamped(points)
-        rows, columns = np.nonzero(points != nearest)
-        if not len(rows):
-            return self._within(points)
-        beyond = (points - nearest)[rows, columns]
-        inward = nearest[rows]
-        inward[np.arange(len(rows)), columns] -= _SLOPE_STEP * np.sign(beyond)
-        result, inner = np.split(self._within(np.vstack([nearest, inward])), [len(points)])
-        with np.errstate(all="ignore"):
-            # A rising line is either improper, which a level one shows as well, or rounding noise.
-            change = np.minimum(result[rows] - inner, 0) / _SLOPE_STEP * np.abs(beyond)
-            np.add.at(result, rows, np.where(np.isfinite(change), change, -np.inf))
-        return np.where(np.isfinite(result), result, -np.inf)

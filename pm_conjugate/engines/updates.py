@@ -17,9 +17,9 @@ from pm_conjugate.expr import (
     Input,
     Node,
     Program,
+    Reduce,
     SumBy,
     Values,
-    add_all,
     inputs_of,
     lifted,
     regrouped,
@@ -27,13 +27,13 @@ from pm_conjugate.expr import (
 )
 from pm_conjugate.families.priors import Prior
 from pm_conjugate.graph.model import Unknown
-from pm_conjugate.plan.part import log_density_of
-from pm_conjugate.plan.sweep import Label, Neighbourhood, Switch
+from pm_conjugate.plan.sweep import Label, Neighbourhood
 
 type Update = Callable[[Values, np.random.Generator], Values]
 
 _CANDIDATES = 6  # of a slice, evaluated together
 _SWITCH_CASES = 16  # likewise
+_RESTED_SHARE = 0.1  # of the sweeps
 
 
 def _chains(state: Values) -> int:
@@ -111,17 +111,35 @@ class LabelUpdate:
 
 
 class SwitchUpdate:
-    """A few elements of a label together, with the latents integrated out and then drawn again."""
+    """A few elements of a label together, with the latents integrated out and then drawn again.
 
-    def __init__(self, switch: Switch) -> None:
+    It is costly, so it rests in most sweeps if tuning shows that the label moves well without it.
+    """
+
+    def __init__(self, switch: Neighbourhood) -> None:
         self.unknown, self.part = switch
         self.program = Program([self.part.log_density])
         self.needed = inputs_of(self.part.log_density) | {self.unknown.name}
         values = _values_of(self.unknown)
         together = min(self.unknown.size, int(math.log(_SWITCH_CASES, max(2, len(values)))))
         self.cases = np.array(list(itertools.product(values, repeat=together)))
+        self.tuning, self.left = False, np.zeros(0)  # the label as this update last left it
+        self.own_flips, self.other_flips = np.zeros((2, *self.unknown.node.shape), int)
 
     def __call__(self, state: Values, rng: np.random.Generator) -> Values:
+        if not self.tuning:
+            needed = np.any(self.own_flips > self.other_flips) or (
+                2 * self.own_flips.sum() >= self.other_flips.sum()
+            )
+            return self._moved(state, rng) if needed or rng.random() < _RESTED_SHARE else {}
+        found, moved = state[self.unknown.name], self._moved(state, rng)
+        if self.left.shape == found.shape:
+            self.other_flips += np.sum(found != self.left, axis=0)
+        self.left = moved[self.unknown.name]
+        self.own_flips += np.sum(found != self.left, axis=0)
+        return moved
+
+    def _moved(self, state: Values, rng: np.random.Generator) -> Values:
         name, chains, count = self.unknown.name, _chains(state), len(self.cases)
         given = {key: np.concatenate([state[key]] * count) for key in self.needed}
         tried = given[name].reshape(count, chains, -1)
@@ -175,9 +193,13 @@ class SliceUpdate:
 
     def __init__(self, found: Neighbourhood) -> None:
         self.name, self.space = found.unknown.name, Space([found.unknown])
-        self.factors = found.factors
-        self.program = Program([add_all(map(log_density_of, found.factors))])
-        self.needed = {name for factor in found.factors for name in factor.variables} - {self.name}
+        self.blocks = found.part.blocks
+        log_density, self.sums = lifted(
+            [found.part.log_density],
+            lambda node: isinstance(node, SumBy | Reduce) and self.name not in inputs_of(node),
+        )
+        self.shared, self.program = Program(list(self.sums.values())), Program(log_density)
+        self.needed = (inputs_of(*log_density) | found.unknown.parents) - {self.name}
         self.width, self.tuning = np.full(self.space.size, 4.0), True
 
     def _log_density(self, points: Array, others: Values) -> Array:
@@ -186,7 +208,8 @@ class SliceUpdate:
 
     def __call__(self, state: Values, rng: np.random.Generator) -> Values:
         point, chains = self.space.unconstrain(state), _chains(state)
-        others = {name: np.concatenate([state[name]] * (_CANDIDATES + 1)) for name in self.needed}
+        given = state | dict(zip(self.sums, self.shared.run(state)))
+        others = {name: np.concatenate([given[name]] * (_CANDIDATES + 1)) for name in self.needed}
         for j, width in enumerate(self.width):
             here, depth = point[:, j].copy(), rng.standard_exponential(chains)
             lower = here - width * rng.random(chains)
@@ -207,4 +230,7 @@ class SliceUpdate:
                     break
             if self.tuning:
                 self.width[j] += 0.1 * (7 * np.abs(point[:, j] - here).mean() - width)
-        return {self.name: self.space.constrain(point, state)[0][self.name]}
+        drawn = {self.name: self.space.constrain(point, state)[0][self.name]}
+        for block in self.blocks:
+            drawn |= block.draw(state | drawn, chains, rng)
+        return drawn

@@ -174,7 +174,8 @@ def _expanded(
         chosen = np.asarray(first, bool)[..., None]
         taken = [p._replace(coef=np.where(chosen, p.coef, 0.0)) for p in yes]
         return taken + [p._replace(coef=np.where(chosen, 0.0, p.coef)) for p in no]
-    if any(not isinstance(atoms.nodes[a], Input) for a in atoms_in(yes + no, atoms)):
+    plain = all(isinstance(atoms.nodes[a], Input) for a in atoms_in(yes + no, atoms))
+    if not plain or any(np.isinf(products.coef).any() for products in yes + no):
         return None  # for the same reason
     halves = product(whole(np.not_equal(first, 0)), yes), product(whole(np.equal(first, 0)), no)
     return halves[0] and halves[1] and halves[0] + halves[1]

@@ -11,8 +11,6 @@ import numpy as np
 from pm_conjugate.expr import Array
 from pm_conjugate.numerics.panels import Boxes, Rule, grid_of
 
-_PAIRS_AT_ONCE = 2**20
-
 
 class Witnesses(NamedTuple):
     case: Array
@@ -47,14 +45,15 @@ def on_faces(boxes: Boxes, logs: Array, rule: Rule) -> Witnesses:
 
 def overlooked(witnesses: Witnesses, boxes: Boxes, logs: Array, rule: Rule) -> tuple[Array, Array]:
     """Each witness, with each box that holds it although the nodes around it are far lower."""
-    pairs, step = [np.zeros((2, 0), int)], max(1, _PAIRS_AT_ONCE // len(boxes.case))
-    for start in range(0, len(witnesses.case), step):
-        some = slice(start, start + step)
-        holds = witnesses.case[some, None] == boxes.case
-        for t, lower, upper in zip(witnesses.t[some].T, boxes.lower.T, boxes.upper.T):
-            holds &= (lower <= t[:, None]) & (t[:, None] <= upper)
-        pairs.append(np.add(np.nonzero(holds), [[start], [0]]))
-    which, box = np.hstack(pairs)
+    # Complex numbers sort by case and then along the first axis, so a box's candidates are a run.
+    order = np.argsort(keys := witnesses.case + 1j * witnesses.t[:, 0])
+    first = np.searchsorted(keys[order], boxes.case + 1j * boxes.lower[:, 0])
+    counts = np.searchsorted(keys[order], boxes.case + 1j * boxes.upper[:, 0], "right") - first
+    box = np.arange(len(counts)).repeat(counts)
+    which = order[np.arange(len(box)) + (first + counts - counts.cumsum())[box]]
+    last = witnesses.t[which, -1]
+    holds = (boxes.lower[box, -1] <= last) & (last <= boxes.upper[box, -1])
+    which, box = which[holds], box[holds]
     x = 2 * (witnesses.t[which] - boxes.lower[box]) / (boxes.upper - boxes.lower)[box] - 1
     cell = np.searchsorted(rule.nodes, x).clip(1, len(rule.nodes) - 1) - 1
     corners = grid_of(np.arange(2), x.shape[1])

@@ -30,13 +30,14 @@ _MOST_JOINT_CATEGORIES = 64
 _MOST_SWITCHES, _MOST_SWITCHED_LATENTS = 100, 200  # elements
 _MOST_DEPENDENT_SWITCHES = 40  # which have no other update, and so each wait for their turn
 _MOST_SWITCH_COST = 5e5  # nanoseconds, to integrate out the latents once
+_SHAPED = ("Beta", "Dirichlet", "Gamma", "InverseGamma")
 
 
 class Neighbourhood(NamedTuple):
-    """An unknown, and every factor in which it appears."""
+    """An unknown, and a part with all its factors, less what would hold it in place."""
 
     unknown: Unknown
-    factors: list[Factor]
+    part: Part
 
 
 class Label(NamedTuple):
@@ -45,13 +46,6 @@ class Label(NamedTuple):
     unknowns: list[Unknown]
     factors: list[Factor]
     scores: Value  # for each place, all of the log density that depends on the elements there
-
-
-class Switch(NamedTuple):
-    """A label that turns Gaussian latents on and off, and the part with those integrated out."""
-
-    unknown: Unknown
-    part: Part
 
 
 def _count(unknown: Unknown) -> float:
@@ -104,8 +98,8 @@ def _labels(cluster: Cluster, unknowns: list[Unknown]) -> list[Label]:
     return labels
 
 
-def _switch(cluster: Cluster, unknown: Unknown) -> Switch | None:
-    """Given a latent that sits in a narrow spike, its label would seldom leave it."""
+def _switch(cluster: Cluster, unknown: Unknown) -> Neighbourhood | None:
+    """A label that turns Gaussian latents on and off. One in a narrow spike would hold it."""
     if unknown.size > _MOST_SWITCHES or _count(unknown) > 4:
         return None
     latents = _latents(cluster, list(cluster.unknowns.values()))
@@ -115,14 +109,29 @@ def _switch(cluster: Cluster, unknown: Unknown) -> Switch | None:
     one_each = unknown.size <= sum(latent.size for latent in latents) <= _MOST_SWITCHED_LATENTS
     if not one_each or not set(own) & set(factors):
         return None
-    around = Cluster([unknown, *latents], dict.fromkeys(own + factors))
     block = GaussianBlock(latents, factors)
-    return Switch(unknown, Part(around, [block])) if block.cost <= _MOST_SWITCH_COST else None
+    return _neighbourhood(cluster, unknown, [block]) if block.cost <= _MOST_SWITCH_COST else None
+
+
+def _sliced(cluster: Cluster, unknown: Unknown, blocks: Sequence[Block]) -> Neighbourhood:
+    """A shape has its variables integrated out, since their draws may round to a bound."""
+    below: list[Block] = []
+    for block in blocks:
+        shaped = any(u.prior.kind in _SHAPED and unknown.name in u.parents for u in block.unknowns)
+        if shaped and all(set(block.factors).isdisjoint(other.factors) for other in below):
+            below.append(block)
+    return _neighbourhood(cluster, unknown, below)
+
+
+def _neighbourhood(cluster: Cluster, unknown: Unknown, blocks: Sequence[Block]) -> Neighbourhood:
+    unknowns = [unknown, *(u for block in blocks for u in block.unknowns)]
+    factors = dict.fromkeys([*(u.prior for u in unknowns), *cluster.around(unknowns)])
+    return Neighbourhood(unknown, Part(Cluster(unknowns, factors), blocks))
 
 
 class Sweep(NamedTuple):
     labels: list[Label]
-    switches: list[Switch]
+    switches: list[Neighbourhood]
     blocks: list[Block]
     sliced: list[Neighbourhood]
 
@@ -180,10 +189,5 @@ def sweep_of(cluster: Cluster) -> Sweep:
             discrete.remove(switch.unknown)
     blocks = conditional_blocks(cluster, continuous)
     done = {name for block in blocks for name in block.names}
-    sliced = [u for u in continuous if u.name not in done]
-    return Sweep(
-        _labels(cluster, discrete),
-        switches,
-        blocks,
-        [Neighbourhood(u, [u.prior, *cluster.children[u.name]]) for u in sliced],
-    )
+    sliced = [_sliced(cluster, u, blocks) for u in continuous if u.name not in done]
+    return Sweep(_labels(cluster, discrete), switches, blocks, sliced)

@@ -1,12 +1,13 @@
 """Gaussian rows that switch at a change point, reduced once for every place where it could be."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from pm_conjugate.blocks.linear.equation import Equation
 from pm_conjugate.blocks.linear.rows import ABSENT, Rows, stacked
+from pm_conjugate.errors import InvalidInputError
 from pm_conjugate.expr import (
     Array,
     Broadcast,
@@ -51,50 +52,64 @@ def _plain(value: Value, shape: tuple[int, ...]) -> Value:
     return Broadcast.of(rewritten([value], rule)[0], shape)
 
 
+@np.errstate(all="ignore")
 def stepped_rows(
     step: Step, sides: Sequence[Equation], atoms: Atoms, latents: int, centre: Array | None
 ) -> Rows | None:
-    """For each side a triangular factor, whose entries are looked up by the change point."""
+    """For each side a factor, whose entries are looked up by the change point."""
     rank, level = step.levels()
     order = np.argsort(level, kind="stable")
     ends = np.searchsorted(level[order], np.arange(len(rank.levels) + 1))
     parts = []
     for equation, turn, counts in zip(sides, (order, order[::-1]), (ends, len(order) - ends)):
-        rows, log_base = equation.rows(latents, centre), equation.log_base
+        try:
+            rows, log_base = equation.rows(latents, centre), equation.log_base
+        except InvalidInputError:  # a side need not be finite in the rows that never take it
+            return None
         row, column, value = rows.entries()
         used, column = np.unique(column, return_inverse=True)
         width = len(used)
         few = _FEWEST_ROWS_A_COLUMN * width <= len(rows) <= _MOST_NUMBERS / width**2
-        if np.ptp(rows.scale) or not known(log_base) or not few:
+        if np.ptp(rows.scale) or not (few and known(log_base) and np.isfinite(value).all()):
             return None
         dense = np.bincount(row * width + column, value, len(rows) * width).reshape(-1, width)
-        roots = _running_roots(np.vstack([np.zeros(width), dense[turn]]))[counts]
+        roots = _running_roots(dense[turn], rows.weighted(np.ones((len(rows), 1)))[turn])[counts]
         bases = np.append(0, log_base.ravel()[turn].cumsum())[counts]
 
-        i, j = np.triu_indices(width)
-        entries = atoms.ids(Gather((roots[:, i, j], rank), i.shape))
-        columns = np.full((width, width), ABSENT)
+        i, j = np.nonzero(roots.any(axis=0))
+        entries: Value = Gather((roots[:, i, j], rank), i.shape)
+        monomials, scale = rows.monomials[used[j]], atoms.values(rows.scale[:1]).reshape(())
+        scaled: Value = math.prod(map(atoms.values, monomials.T[1:]), start=entries / scale)
+        # What multiplies no row, as `1 / k` before the first, may well be infinite.
+        scaled = np.where(np.equal(entries, 0), 0.0, scaled)
+        columns = np.full(roots.shape[1:], ABSENT)
         columns[i, j] = np.arange(len(i))
         base, count = (Gather((table + 0.0, rank), ()) for table in (bases, counts))
         parts.append(
             Rows(
-                np.column_stack([rows.monomials[used[j]], entries]),
+                np.column_stack([monomials[:, 0], atoms.ids(scaled)]),
                 shared=np.zeros(0, int),
                 blocks=[],
                 columns=columns,
                 values=1.0 * (columns != ABSENT),
-                scale=np.full(width, rows.scale[0]),
-                log_base=base - special.xlogy(count, atoms.values(rows.scale[:1]).reshape(())),
+                scale=np.zeros(len(columns), int),
+                log_base=base - np.where(count > 0, count * np.log(scale), 0.0),
             )
         )
     return stacked(parts)
 
 
-def _running_roots(rows: Array) -> Array:
-    """The triangular factor of the first row, of the first two, and so on."""
-    roots = np.zeros((*rows.shape, rows.shape[1]))
-    roots[:, 0] = rows
-    return _accumulated(roots)
+def _running_roots(rows: Array, weights: Array) -> Array:
+    """A factor of no rows, of the first, of the first two, and so on.
+
+    The columns' means are kept apart in its first row, so that a large offset, as of a Unix time,
+    is rounded once and not once for every row.
+    """
+    means = weights.T @ rows / (weights.T @ weights)
+    roots = np.zeros((len(rows) + 1, *[rows.shape[1] + 1] * 2))
+    roots[1:, 0] = np.hstack([weights, rows - weights * means])
+    roots = _accumulated(roots)
+    return np.asarray(roots[..., 1:] + roots[..., :1] * means)
 
 
 def _accumulated(roots: Array) -> Array:

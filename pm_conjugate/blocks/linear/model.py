@@ -129,10 +129,11 @@ class LinearBlock(Block):
     def flattened(self) -> list[Unknown]:
         return [latent for latent in self.latents if latent.prior.kind == "Uniform"]
 
-    def undetermined(self) -> Unknown | None:
-        """A latent with an element that the rows do not pin down."""
+    def undetermined(self, spread: float = 0.0) -> Unknown | None:
+        """A latent with an element that the rows do not pin down, when their scales are near 1."""
         system = self.system
-        diagonal = Solution(system, np.ones((1, len(system.combinations)))).diagonal[:, 0]
+        scales = 1 + spread * np.random.default_rng(0).random((1, len(system.combinations)))
+        diagonal = Solution(system, scales).diagonal[:, 0]
         lengths = np.sqrt(np.bincount(system.design.column, system.design.value**2, system.size))
         loose = ~(diagonal > 1e-13 * lengths[: system.size])
         return self.latents[self.coordinates.owner[np.argmax(loose)]] if loose.any() else None
@@ -143,6 +144,11 @@ class LinearBlock(Block):
         flat = [latent for latent in self.latents if latent.prior.kind in FLAT]
         if flat and (culprit := self.undetermined()):
             names = culprit.name if culprit in flat else ", ".join(latent.name for latent in flat)
+            if not self.undetermined(spread=1):
+                raise DeclinedError(
+                    f"the prior of {names} is flat, and the data may not determine it at every "
+                    "value of the other unknowns"
+                )
             raise ImproperPosteriorError(
                 f"{names}: the posterior is improper, since the prior is flat and the data do "
                 "not determine every coefficient. Give it a proper prior."
