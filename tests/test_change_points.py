@@ -135,13 +135,17 @@ def test_an_infinite_predictor_in_a_branch_that_is_never_taken():
     np.testing.assert_allclose(post.log_evidence, evidence, atol=1e-6)
 
 
-def test_the_guard_catches_a_value_that_is_wrongly_ruled_out(monkeypatch):
+@pytest.mark.parametrize(
+    ("prior", "method"),
+    [(pm.DiscreteUniform, "quadrature"), (pm.Uniform, "quadrature"), (pm.Uniform, "metropolis")],
+)
+def test_the_guard_catches_values_that_are_wrongly_ruled_out(prior, method, monkeypatch):
     whole = Part.log_density.func
-    cut = property(lambda part: whole(part) + np.where(part.remaining[0].node < 30, 0.0, -np.inf))
+    cut = property(lambda part: whole(part) + np.where(part.remaining[0].node < 25, 0.0, np.nan))
     monkeypatch.setattr(Part, "log_density", cut)
     with pm.Model(), pytest.raises(pmc.NotConjugateError, match="rule out a value of k"):
-        pm.Normal("y", pm.Normal("b") * (pm.DiscreteUniform("k", 0, 30) > T), observed=X)
-        pmc.solve()
+        pm.Normal("y", pm.Normal("b") * (prior("k", 0, 30) > T), observed=X)
+        pmc.sample(method=method, random_seed=0)
 
 
 def test_a_large_offset_costs_the_evidence_no_digits():

@@ -70,7 +70,7 @@ class Fit:
         raise NotImplementedError
 
     def ruled_out(self, rng: np.random.Generator) -> Values | None:
-        """A random one of the enumerated cases that get no mass at all, if there are any."""
+        """One random value of the remaining unknowns that was tried and got no density, if any."""
         return None
 
     def sample(self, request: Request) -> Drawn:

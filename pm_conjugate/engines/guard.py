@@ -70,7 +70,7 @@ def check_identity(graph: Graph, part: Part, values: Values, rng: np.random.Gene
 
 @np.errstate(all="ignore")
 def check_ruled_out(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
-    """A case that we give no mass has no density, which no point of ours could otherwise show."""
+    """Where we find no density, PyMC finds none. No draw of ours could show a fault there."""
     if (case := fit.ruled_out(rng)) is not None:
         point, factors = probe(fit.part, fit.typical(rng), rng), fit.part.cluster.factors
         there, here = (log_joint(graph, factors, values)[0] for values in (point | case, point))

@@ -12,6 +12,7 @@ from pm_conjugate.engines.fit import Drawn, Fit, Nodes, Request
 from pm_conjugate.engines.search import (
     moderate_point,
     nowhere_finite,
+    one_of,
     require_falling,
     scattered_points,
 )
@@ -145,6 +146,9 @@ class MetropolisFit(Fit):
     def typical(self, rng: np.random.Generator) -> Values:
         point = moderate_point(self.pilot.points, self.pilot.weights, rng)
         return self.space.values_at(point[None])
+
+    def ruled_out(self, rng: np.random.Generator) -> Values | None:
+        return one_of(self.space, self.pilot.points[self.pilot.log_density == -np.inf], rng)
 
     def sample(self, request: Request, may_refit: bool = True) -> Drawn:
         rng, chains = request.rng, request.chains

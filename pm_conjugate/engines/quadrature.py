@@ -13,6 +13,7 @@ from pm_conjugate.engines.search import (
     moderate_point,
     not_falling,
     nowhere_finite,
+    one_of,
     require_falling,
     scattered_points,
 )
@@ -59,7 +60,7 @@ class QuadratureFit(Fit):
         self.target = Target(part, self.space)
         self.cliques = part.cliques
         self._points = scattered_points(part.cluster, self.space, 40 * max(map(len, self.cliques)))
-        self.reference = self._points[0].copy()
+        self.reference, self._ruled_out = self._points[0].copy(), list[Array]()
         if len(self.cliques) > 1:  # each is integrated with the others held at their modes
             self.reference = self._points[np.argmax(self.target(self._points))].copy()
             for clique in self.cliques:
@@ -93,9 +94,15 @@ class QuadratureFit(Fit):
     def _log_density(self, clique: Array) -> LogDensity:
         return lambda points: self.target(self._embedded(clique, points))
 
+    def _heights(self, clique: Array, points: Array) -> Array:
+        """The log density, with a note for the guard of the points that have none."""
+        heights = self._log_density(clique)(points)
+        self._ruled_out.append(self._embedded(clique, points[heights == -np.inf]))
+        return heights
+
     def _modes(self, clique: Array, points: Array) -> list[Mode]:
         log_density, reals = self._log_density(clique), clique[clique < self.space.reals]
-        heights = log_density(points)
+        heights = self._heights(clique, points)
         if not np.isfinite(heights).any():
             points = np.vstack([points, points]).repeat(20, axis=0)
             spread = np.random.default_rng(0).uniform(-25, 25, (len(points), len(reals)))
@@ -132,7 +139,7 @@ class QuadratureFit(Fit):
         return integral
 
     def _enumerated(self, clique: Array, cases: Array) -> Enumeration:
-        heights = self._log_density(clique)(cases)
+        heights = self._heights(clique, cases)
         if not np.isfinite(heights.max()):
             raise nowhere_finite(self.part)
         log_value = float(log_sum_exp(heights))
@@ -215,12 +222,7 @@ class QuadratureFit(Fit):
         return self.space.values_at(point[None])
 
     def ruled_out(self, rng: np.random.Generator) -> Values | None:
-        for clique, integral in zip(self.cliques, self.integrals):
-            if isinstance(integral, Enumeration):
-                cases = integral.cases[integral.log_weights == -np.inf]
-                if len(cases):
-                    return self.space.values_at(self._embedded(clique, rng.choice(cases, 1)))
-        return None
+        return one_of(self.space, np.vstack(self._ruled_out), rng)
 
     def sample(self, request: Request) -> Drawn:
         points = np.empty((request.size, self.space.size))

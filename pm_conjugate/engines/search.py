@@ -7,7 +7,7 @@ from pm_conjugate.engines.guard import probe
 from pm_conjugate.engines.space import Space, prior_draws
 from pm_conjugate.engines.target import Target, unresolved
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
-from pm_conjugate.expr import Array
+from pm_conjugate.expr import Array, Values
 from pm_conjugate.numerics.modes import Mode
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster, with_ancestors
@@ -39,6 +39,13 @@ def moderate_point(points: Array, weights: Array, rng: np.random.Generator) -> A
     """The least extreme of a few random points, since far out PyMC's logp loses its digits."""
     some = rng.choice(points, 8, p=weights)
     return np.asarray(some[np.argmin(np.abs(some).max(axis=1))])
+
+
+def one_of(space: Space, points: Array, rng: np.random.Generator) -> Values | None:
+    """The values at a random one of the points, unless all lie where a formula might overflow."""
+    bounded = np.flatnonzero(np.isfinite(space.least))
+    points = points[np.all(np.abs(points[:, bounded]) < _EXTREME, axis=1)]
+    return space.values_at(rng.choice(points, 1)) if len(points) else None
 
 
 def nowhere_finite(part: Part) -> DeclinedError:
