@@ -173,3 +173,22 @@ def test_another_design_is_refused(dtype, change, tmp_path):
     pmc.solve(model(lambda x: x)).save(tmp_path / "post.nc")
     with pytest.raises(ValueError, match="y had other parameters"):
         pmc.load(tmp_path / "post.nc", model(change))
+
+
+def test_a_file_that_took_a_uniform_for_flat_opens_with_its_bounds_respected():
+    t = np.arange(6)
+    with pm.Model() as model:
+        mean = (pm.DiscreteUniform("k", 0, 3) > t) * pm.Uniform("b", -1e3, 1e3)
+        pm.Normal("y", mean, observed=np.sin(t))
+    loaded = pmc.load(VERSION_1.with_stem("version_1_uniform"), model)
+    ks, sums = np.arange(1, 4), np.sin(t).cumsum()[:3]
+    odds = np.sum(np.sqrt(2 * np.pi / ks) * np.exp(sums**2 / 2 / ks)) / 2e3
+    np.testing.assert_allclose(loaded["k"].cdf(0), 1 / (1 + odds), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_partly_observed_variable_that_pymc_does_not_split(tmp_path):
+    with pm.Model() as model:
+        pm.Weibull("y", 2, pm.LogNormal("scale"), observed=np.array([1.8, np.nan, 1.0, 1.3]))
+    (post := pmc.solve(model)).save(tmp_path / "post.nc")
+    assert pmc.load(tmp_path / "post.nc", model).log_evidence == post.log_evidence

@@ -104,7 +104,6 @@ def guard(graph: Graph, fit: Fit, rng: np.random.Generator) -> None:
 def _fit_part(
     found: Attempt, part: Part, methods: Sequence[str], choosy: bool, rng: np.random.Generator
 ) -> Fit | None:
-    flattened = {unknown.name for block in part.blocks for unknown in block.flattened}
     for method in methods:
         try:
             (policy.require_worthwhile if choosy else policy.require_possible)(part, method)
@@ -119,11 +118,11 @@ def _fit_part(
         except DeclinedError as refusal:
             found.refusals[method] = found.failures[method] = str(refusal)
         except ImproperPosteriorError:
-            if not flattened:
+            if not part.flattened:
                 raise
             break
-    if flattened:
-        raise AssumptionError(flattened)
+    if part.flattened:
+        raise AssumptionError(part.flattened)
     return None
 
 

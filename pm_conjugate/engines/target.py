@@ -27,7 +27,7 @@ class Target:
         # Of one point, roughly in nanoseconds.
         self.cost = 100 + self.program.work + sum(block.cost for block in part.blocks)
         self.flat = [name for name in part.improper if name in part.integrated]
-        self.flat += [unknown.name for block in part.blocks for unknown in block.flattened]
+        self.flat += sorted(part.flattened)
 
     def _within(self, points: Array) -> Array:
         values, log_jacobian = self.space.constrain(points)

@@ -80,6 +80,11 @@ class Part:
         unknowns = self.cluster.unknowns.items()
         return [name for name, unknown in unknowns if unknown.prior.kind in IMPROPER]
 
+    @property
+    def flattened(self) -> set[str]:
+        """The Uniform variables that are taken for flat."""
+        return {unknown.name for block in self.blocks for unknown in block.flattened}
+
     @cached_property
     def is_generalised_linear(self) -> bool:
         """Whether each likelihood outside the blocks has a mean that is a response to a sum."""

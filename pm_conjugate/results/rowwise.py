@@ -116,7 +116,7 @@ def _along(source: Rereader, axis: int, held: bool) -> Rowwise:
         return Rowwise(axes, _MIXES)
     try:
         own = _Trial(source, axis, axes, length, held)
-    except DeclinedError as refusal:
+    except (ValueError, IndexError, DeclinedError) as refusal:
         return Rowwise(axes, f"it is unclear what each row depends on, since {refusal}")
     if baked := own.per_row_numbers():
         return Rowwise(axes, _baked(baked[0]))

@@ -18,7 +18,7 @@ import xarray as xr
 from pm_conjugate.blocks.base import Block
 from pm_conjugate.engines.fit import Request
 from pm_conjugate.engines.run import Attempt, fit_by, guard
-from pm_conjugate.errors import DeclinedError
+from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Program, Value, Values
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Graph
@@ -213,7 +213,13 @@ def load(path: str | os.PathLike[str], model: Any) -> Solved:
     contents, arrays = _read(path)
     point = {name: arrays[f"point_{i}"][None] for i, name in enumerate(contents["unknowns"])}
     try:
-        return _joined(_matching_layout(Graph(model), contents, point), contents, arrays, point)
+        layout = _matching_layout(Graph(model), contents, point)
+        try:
+            return _joined(layout, contents, arrays, point)
+        except ImproperPosteriorError:  # 0.1.0 could take a Uniform for flat where no row pins it
+            flattened = {name for part in layout.parts for name in part.flattened}
+            layout = lay_out(layout.graph, layout.respected | flattened)
+            return _joined(layout, contents, arrays, point)
     except DeclinedError as difference:
         raise ValueError(
             f"The model does not match the one saved in {path}: {difference}."
