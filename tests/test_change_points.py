@@ -160,6 +160,20 @@ def test_a_large_offset_costs_the_evidence_no_digits():
     np.testing.assert_allclose(*found, rtol=0, atol=1e-8)
 
 
+def test_rows_that_dwarf_the_earlier_ones_cost_those_no_digits():
+    t = np.arange(365)
+    growth = np.exp(0.1 * t)
+    y = growth[np.minimum(t, 40)] + np.random.default_rng(0).normal(size=365)
+    with pm.Model():
+        early, b = pm.DiscreteUniform("k", 35, 45) > t, pm.Normal("b", shape=2)
+        pm.Normal("y", pt.switch(early, b[0] * growth, b[1]), observed=y)
+        post = pmc.solve()
+    evidence, _ = _by_enumeration(
+        range(35, 46), lambda k: (growth * (t < k), t >= k), lambda k: 1.0, y
+    )
+    np.testing.assert_allclose(post.log_evidence, evidence, rtol=1e-10)
+
+
 def test_a_bend_is_found_at_unix_times_as_at_small_ones():
     t = np.arange(60.0)
     y = np.random.default_rng(3).normal(2e-4 * np.maximum(t - 25, 0), 0.01)

@@ -81,6 +81,11 @@ def included_or_not():
     pm.Normal("y", np.vander(X, 3) @ (pm.Bernoulli("z", 0.3, shape=3) * pm.Normal("b", shape=3)))
 
 
+def included_under_other_priors():
+    z, b = pm.Bernoulli("z", 0.4, shape=2), pm.Laplace("b", 0.5, 1, shape=2)
+    pm.Normal("y", pm.Uniform("a", -1, 2) + np.vander(X, 3)[:, :2] @ (z * b) + pm.Normal("c") * X)
+
+
 def nested_labels():
     site = pm.Bernoulli("site", pm.Beta("w", 2, 2), shape=6)
     sample = pm.Binomial("sample", 2, site * 0.6)
@@ -141,6 +146,7 @@ def geweke(declare):
         vectors,
         spike_and_slab,
         included_or_not,
+        included_under_other_priors,
         nested_labels,
         normal_inverse_wishart,
         vectors_with_one_covariance,

@@ -97,6 +97,33 @@ def test_variable_selection_with_a_narrow_spike_and_a_wide_slab(spike):
     np.testing.assert_allclose(found, weights @ cases, atol=0.04)
 
 
+@pytest.mark.parametrize(
+    ("prior", "density"),
+    [
+        (lambda name: pm.Uniform(name, -1e6, 1e6), 1 / 2e6),
+        (lambda name: pm.Laplace(name, 0, 1e6), 1 / 2e6),
+        (lambda name: pm.Cauchy(name, 0, 1e6), 1 / np.pi / 1e6),
+    ],
+)
+@pytest.mark.parametrize("slope", [0, 0.335, 1])
+def test_a_coefficient_that_is_switched_off_comes_back_from_a_wide_prior(prior, density, slope):
+    x = np.linspace(-4.5, 4.5, 40)
+    with pm.Model():
+        pm.Normal("y", prior("a") + pm.Bernoulli("k", 0.5) * prior("b") * x, observed=slope * x)
+        found = drawn("gibbs", draws=500)["k"].mean()
+    log_odds = slope**2 * (x @ x) / 2 + np.log(density * np.sqrt(2 * np.pi / (x @ x)))
+    np.testing.assert_allclose(found, special.expit(log_odds), atol=0.08)
+
+
+def test_a_change_point_between_wide_uniform_means_is_found():
+    t = np.arange(40)
+    with pm.Model():
+        a, b = (pm.Uniform(name, -1e3, 1e3) for name in "ab")
+        mean = pt.switch(pm.DiscreteUniform("k", 0, 40) > t, a, b)
+        pm.Normal("y", mean, observed=10.0 * (t >= 18))
+        assert (drawn("gibbs", draws=200)["k"] == 18).all()
+
+
 def test_a_wide_spike_lets_the_costly_update_rest(monkeypatch):
     moved, calls = updates.SwitchUpdate._moved, []
     monkeypatch.setattr(updates.SwitchUpdate, "_moved", lambda *a: calls.append(1) or moved(*a))

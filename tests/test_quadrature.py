@@ -139,6 +139,26 @@ def test_a_density_that_bends_nearer_to_a_bound_than_can_be_seen_is_declined(met
         pmc.sample(method=method, random_seed=0)
 
 
+@pytest.mark.parametrize("x", [np.linspace(1, 10, 40), np.linspace(1, 1.2, 40)])
+def test_a_column_that_underflows_far_out_does_not_make_a_flat_prior_improper(x):
+    y = 5 * np.exp(-0.3 * x)
+    with pm.Model():
+        pm.Normal("y", pm.Flat("b") * pt.exp(-pm.HalfNormal("k") * x), 0.1, observed=y)
+        post = pmc.solve()
+    k = np.linspace(0, 3, 30001)
+    columns = np.exp(-np.outer(k, x)) / 0.1
+    squares = np.square(columns).sum(axis=1)
+    density = special.softmax(((columns @ y / 0.1) ** 2 / squares - np.log(squares) - k**2) / 2)
+    np.testing.assert_allclose(post["k"].mean(), density @ k, atol=1e-5)
+
+
+def test_counts_under_proper_priors_are_never_called_improper():
+    with pm.Model(), pytest.raises(pmc.NotConjugateError, match="nearer to a bound"):
+        shapes = (pm.Gamma(name, 0.01, 0.01) for name in "ab")
+        pm.Binomial("y", 10, pm.Beta("p", *shapes, shape=5), observed=[0] * 5)
+        pmc.solve()
+
+
 def test_draws_are_continuous_and_independent():
     with pm.Model():
         pm.Normal("y", 0, pm.HalfNormal("s"), observed=[1.0, -2.0])

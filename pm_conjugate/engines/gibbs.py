@@ -31,7 +31,7 @@ from pm_conjugate.progress import tracked
 from pm_conjugate.terms.pointwise import pointwise_log_density
 
 _DEFAULT_TUNE = 250
-_TRIAL_SWEEPS = 20
+_HELD_SWEEPS, _TRIAL_SWEEPS = 30, 20
 _RARELY = 1e-3
 
 
@@ -58,13 +58,12 @@ class GibbsFit(Fit):
         self.labels = [LabelUpdate(found) for found in self.sweep.labels]
         self.switches = [SwitchUpdate(found) for found in self.sweep.switches]
         self.pairs = PairUpdates([b for b in self.sweep.blocks if isinstance(b, PairBlock)])
-        self.updates: list[Update] = [
+        self.continuous: list[Update] = [
             self.pairs,
             *(BlockUpdate(b) for b in self.sweep.blocks if not isinstance(b, PairBlock)),
             *self.slices,
-            *self.labels,
-            *self.switches,
         ]
+        self.updates: list[Update] = [*self.continuous, *self.labels, *self.switches]
 
     @cached_property
     def log_joint(self) -> Program:
@@ -103,6 +102,10 @@ class GibbsFit(Fit):
         """A state of positive density. With `compete`, the best of three times as many."""
         state = self.start(request, request.chains * (3 if compete else 1))
         space, score = Space([u for u in self.unknowns if not u.discrete]), 0.0
+        # A slice is slow to leave a wide prior, and till then the labels would flee from it.
+        for _ in range(_HELD_SWEEPS if compete and self.slices else 0):
+            for update in self.continuous:
+                state.update(update(state, request.rng))
         for sweep in range(_TRIAL_SWEEPS if compete else 1):
             self.step(state, request.rng)
             if not compete or sweep >= _TRIAL_SWEEPS - 3:

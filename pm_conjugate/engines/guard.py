@@ -129,8 +129,12 @@ def check_sweep(graph: Graph, fit: GibbsFit, rng: np.random.Generator) -> None:
         require_same(block.conditional(state), used, block.names)
     for label in fit.labels:
         check_label(graph, label, state, rng)
-    for found in (*fit.sweep.switches, *fit.sweep.sliced):
+    for found in fit.sweep.sliced:
         check_identity(graph, found.part, state, rng)
+    for _, part, log_ratio in fit.sweep.switches:
+        (ours, size), ratio = _ours(part, state), evaluate(log_ratio, state).item()
+        theirs = log_joint(graph, part.cluster.factors, state)
+        require_equal(theirs, (ours + ratio, size), list(part.cluster.unknowns))
     theirs = log_joint(graph, fit.part.cluster.factors, state)
     require_equal(theirs, (fit.log_joint(state)[0][0], 0.0), list(state))
 

@@ -53,9 +53,14 @@ def nowhere_finite(part: Part) -> DeclinedError:
     return DeclinedError(f"no value of {names} that was tried gives the data a positive density")
 
 
-def not_falling(space: Space, coordinate: int) -> ImproperPosteriorError | DeclinedError:
+def not_falling(
+    part: Part, space: Space, coordinate: int
+) -> ImproperPosteriorError | DeclinedError:
     name = space.owner(coordinate).name
-    if space.maps[name].is_coarse:  # it may yet fall, nearer to the bound than we can look
+    others = [factor for factor in part.cluster.factors if factor.role != "prior"]
+    # Probabilities are at most 1, so under proper priors the integral is finite.
+    bounded = not part.improper and all(f.role == "likelihood" and f.discrete for f in others)
+    if bounded or space.maps[name].is_coarse:  # it falls nearer to the bound than we can look
         return unresolved(name)
     return ImproperPosteriorError(
         f"{name}: the posterior is improper, since its density does not fall off fast enough to "
@@ -85,7 +90,7 @@ def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> No
                 inner, outer, beyond, far = at(coordinate, *side * np.array([80, 160, 1e4, 1e60]))
                 level |= far > -10 or (beyond == -np.inf and outer > max(-10, inner - 1e-6))
         if level:
-            raise not_falling(space, coordinate)
+            raise not_falling(part, space, coordinate)
 
 
 def _is_rounding_noise(part: Part, space: Space, mode: Mode) -> bool:

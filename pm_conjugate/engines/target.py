@@ -1,14 +1,15 @@
 """A part's log density in unconstrained coordinates."""
 
+from functools import cached_property
+
 import numpy as np
 
 from pm_conjugate.engines.space import Space
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError, listed
-from pm_conjugate.expr import Array, Program, Value
+from pm_conjugate.expr import Array, Program, Value, in_order
 from pm_conjugate.plan.part import Part
 
 _SLOPE_STEP = 3.0
-_NO_OVERFLOW = 30.0  # of a coordinate, within which an infinite density is truly infinite
 _BEND_TESTS = 32
 _ROUNDING_BEND = 1e-4  # a relative change of slope that five digits can explain
 
@@ -22,8 +23,8 @@ class Target:
     """
 
     def __init__(self, part: Part, space: Space, tilt: Value = None) -> None:
-        log_density = part.log_density if tilt is None else part.log_density + tilt
-        self.space, self.program = space, Program([log_density])
+        self.log_density = part.log_density if tilt is None else part.log_density + tilt
+        self.space, self.program = space, Program([self.log_density])
         # Of one point, roughly in nanoseconds.
         self.cost = 100 + self.program.work + sum(block.cost for block in part.blocks)
         self.flat = [name for name in part.improper if name in part.integrated]
@@ -33,15 +34,31 @@ class Target:
         values, log_jacobian = self.space.constrain(points)
         with np.errstate(invalid="ignore"):
             result = self.program(values)[0] + log_jacobian
-        if self.flat:
-            reals = np.abs(points[result == np.inf, : self.space.reals])
-            if np.all((reals > 0) & (reals < _NO_OVERFLOW), axis=1).any():
-                raise ImproperPosteriorError(
-                    f"{listed(self.flat)}: the posterior is improper, since a prior is flat and at "
-                    f"some values of {listed(list(values))} the data say too little. Give it a "
-                    "proper prior."
-                )
+        if self.flat and self._is_infinite(points[result == np.inf]):
+            raise ImproperPosteriorError(
+                f"{listed(self.flat)}: the posterior is improper, since a prior is flat and at "
+                f"some values of {listed(list(values))} the data say too little. Give it a "
+                "proper prior."
+            )
         return np.where(np.isfinite(result), result, -np.inf)
+
+    @cached_property
+    def _every_step(self) -> Program:
+        return Program(in_order([self.log_density]))
+
+    def _is_infinite(self, points: Array) -> bool:
+        """Whether an infinite density at these points is neither an underflow nor a pole at 0."""
+        points = points[points[:, : self.space.reals].all(axis=1)]
+        if not len(points):
+            return False
+        values, _ = self.space.constrain(points[[np.abs(points).max(axis=1).argmin()]])
+        try:
+            with np.errstate(all="ignore", under="raise", over="raise"):
+                for x in self._every_step.run(values):
+                    np.power(x, 4.0)  # which comes as near the limits as a block's own sums do
+        except FloatingPointError:
+            return False
+        return True
 
     def __call__(self, points: Array) -> Array:
         nearest = self.space.clamped(points)

@@ -21,6 +21,7 @@ from pm_conjugate.expr import (
     SumBy,
     Values,
     inputs_of,
+    known,
     lifted,
     regrouped,
     substitute,
@@ -117,7 +118,8 @@ class SwitchUpdate:
     """
 
     def __init__(self, switch: Neighbourhood) -> None:
-        self.unknown, self.part = switch
+        self.unknown, self.part, log_ratio = switch
+        self.log_ratio = None if known(log_ratio) else Program([log_ratio])
         self.program = Program([self.part.log_density])
         self.needed = inputs_of(self.part.log_density) | {self.unknown.name}
         values = _values_of(self.unknown)
@@ -148,7 +150,13 @@ class SwitchUpdate:
         given[name] = tried.reshape(given[name].shape)
         best = _categorical(self.program(given)[0].reshape(count, chains), name, rng)
         labels = {name: tried[best, np.arange(chains)].reshape(state[name].shape)}
-        return labels | self.part.blocks[0].draw(state | labels, chains, rng)
+        drawn = labels | self.part.blocks[0].draw(state | labels, chains, rng)
+        if self.log_ratio is None:
+            return drawn
+        # Under priors that stand in, the draw is a Metropolis proposal.
+        gain = self.log_ratio(drawn)[0] - self.log_ratio(state)[0]
+        taken = gain > -rng.standard_exponential(chains)
+        return {key: np.where(taken, x.T, state[key].T).T for key, x in drawn.items()}
 
 
 class PairUpdates:

@@ -11,7 +11,7 @@ from pm_conjugate.blocks.base import Block
 from pm_conjugate.blocks.gaussian import GaussianBlock
 from pm_conjugate.blocks.means import MeansBlock
 from pm_conjugate.errors import DeclinedError
-from pm_conjugate.expr import Array, Broadcast, SumBy, Value, add_all, inputs_of
+from pm_conjugate.expr import Array, Broadcast, SumBy, Value, add_all, inputs_of, known
 from pm_conjugate.graph.factor import Factor
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.links.owners import MANY, elements_of, owners_in, owners_of
@@ -22,13 +22,16 @@ from pm_conjugate.plan.candidates import (
     pair_blocks,
 )
 from pm_conjugate.plan.part import Part
+from pm_conjugate.plan.stand_ins import log_ratio, replaced, with_normal_prior
 from pm_conjugate.plan.structure import Cluster
 from pm_conjugate.terms.pointwise import is_row_by_row, pointwise_log_density
+from pm_conjugate.terms.residuals import is_gaussian
 
 MOST_CATEGORIES = 2000
 _MOST_JOINT_CATEGORIES = 64
 _MOST_SWITCHES, _MOST_SWITCHED_LATENTS = 100, 200  # elements
 _MOST_DEPENDENT_SWITCHES = 40  # which have no other update, and so each wait for their turn
+_MOST_WITH_STAND_INS = 8  # since each costs their proposals some acceptance
 _MOST_SWITCH_COST = 5e5  # nanoseconds, to integrate out the latents once
 _SHAPED = ("Beta", "Dirichlet", "Gamma", "InverseGamma")
 
@@ -38,6 +41,7 @@ class Neighbourhood(NamedTuple):
 
     unknown: Unknown
     part: Part
+    log_ratio: Value = 0.0  # of the true density to the part's, if some priors are stand-ins
 
 
 class Label(NamedTuple):
@@ -102,6 +106,8 @@ def _switch(cluster: Cluster, unknown: Unknown) -> Neighbourhood | None:
     """A label that turns Gaussian latents on and off. One in a narrow spike would hold it."""
     if unknown.size > _MOST_SWITCHES or _count(unknown) > 4:
         return None
+    true, stand_ins = cluster, _stand_ins(cluster, unknown)
+    cluster = replaced(cluster, stand_ins)
     latents = _latents(cluster, list(cluster.unknowns.values()))
     factors = gaussian_factors(cluster, latents)
     own = [unknown.prior, *cluster.children[unknown.name]]
@@ -110,7 +116,26 @@ def _switch(cluster: Cluster, unknown: Unknown) -> Neighbourhood | None:
     if not one_each or not set(own) & set(factors):
         return None
     block = GaussianBlock(latents, factors)
-    return _neighbourhood(cluster, unknown, [block]) if block.cost <= _MOST_SWITCH_COST else None
+    if block.cost > _MOST_SWITCH_COST:
+        return None
+    return _neighbourhood(cluster, unknown, [block])._replace(log_ratio=log_ratio(true, stand_ins))
+
+
+def _stand_ins(cluster: Cluster, label: Unknown) -> list[Unknown]:
+    """The coefficients beside a label that would be latents if their priors were Normal.
+
+    Once switched off, such a one wanders over its prior, and a wide prior never lets it back.
+    """
+    every = list(cluster.unknowns.values())
+    beside = {name for factor in cluster.children[label.name] for name in factor.variables}
+    others = [u for u in every if u.name in beside and not is_gaussian(u.prior.distribution)]
+    stand_ins = [twin for unknown in others if (twin := with_normal_prior(unknown))]
+    if not stand_ins:
+        return []
+    trial = replaced(cluster, stand_ins)
+    linear = {latent.name for latent in _latents(trial, list(trial.unknowns.values()))}
+    harmless = linear.issuperset(latent.name for latent in _latents(cluster, every))
+    return [twin for twin in stand_ins if harmless and twin.name in linear]
 
 
 def _sliced(cluster: Cluster, unknown: Unknown, blocks: Sequence[Block]) -> Neighbourhood:
@@ -184,7 +209,8 @@ def sweep_of(cluster: Cluster) -> Sweep:
         try:
             _labels(cluster, [switch.unknown])
         except DeclinedError:
-            if switch.unknown.size > _MOST_DEPENDENT_SWITCHES:
+            most = _MOST_DEPENDENT_SWITCHES if known(switch.log_ratio) else _MOST_WITH_STAND_INS
+            if switch.unknown.size > most:
                 raise
             discrete.remove(switch.unknown)
     blocks = conditional_blocks(cluster, continuous)

@@ -102,14 +102,14 @@ def stepped_rows(
 def _running_roots(rows: Array, weights: Array) -> Array:
     """A factor of no rows, of the first, of the first two, and so on.
 
-    The columns' means are kept apart in its first row, so that a large offset, as of a Unix time,
-    is rounded once and not once for every row.
+    Rows are measured from the first, so that a large offset, as of a Unix time, is rounded once and
+    not once for every row. A later row would not do, since it may dwarf those before it.
     """
-    means = weights.T @ rows / (weights.T @ weights)
+    origin = rows[0] / weights[0]
     roots = np.zeros((len(rows) + 1, *[rows.shape[1] + 1] * 2))
-    roots[1:, 0] = np.hstack([weights, rows - weights * means])
+    roots[1:, 0] = np.hstack([weights, rows - weights * origin])
     roots = _accumulated(roots)
-    return np.asarray(roots[..., 1:] + roots[..., :1] * means)
+    return np.asarray(roots[..., 1:] + roots[..., :1] * origin)
 
 
 def _accumulated(roots: Array) -> Array:
