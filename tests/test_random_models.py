@@ -30,6 +30,10 @@ def test_random_models(first):
     assert not bad, "\n".join(map(str, bad))
 
 
+def test_a_pivot_that_rounds_to_zero_at_an_extreme_scale_is_not_improper():
+    assert trial(61453).outcome == "quadrature"
+
+
 def test_the_command_prints_counts(capsys):
     assert main(["3", "--first", "10"]) == 0
     counts = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])

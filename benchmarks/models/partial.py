@@ -9,6 +9,8 @@ import pymc as pm
 from numpy.random import default_rng
 from scipy.special import expit
 
+import pm_conjugate as pmc
+
 
 def crossed_random_effects() -> None:
     rng = default_rng(40)
@@ -89,8 +91,8 @@ def mixture_of_vectors() -> None:
     centres = np.array([[-3.0, 0, 0], [0, 3, 0], [3, 0, 3]])
     y = default_rng(51).normal(centres.repeat(100, axis=0))
     label = pm.Categorical("label", pm.Dirichlet("weight", np.ones(3)), shape=300)
-    precision = pm.Wishart("precision", 5, np.eye(3) / 5, shape=(3, 3, 3))
-    pm.MvNormal("y", pm.Normal("mu", centres, 2)[label], tau=precision[label], observed=y)
+    cov = pmc.InverseWishart("cov", 6, 2 * np.eye(3), shape=(3, 3, 3))
+    pm.MvNormal("y", pm.Normal("mu", centres, 2)[label], cov=cov[label], observed=y)
 
 
 def _panel(seed: int, rows: int) -> dict[str, np.ndarray]:

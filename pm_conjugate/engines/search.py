@@ -4,15 +4,13 @@ import numpy as np
 
 from pm_conjugate.blocks.gaussian import GaussianBlock
 from pm_conjugate.engines.guard import probe
-from pm_conjugate.engines.space import Space, prior_draws
+from pm_conjugate.engines.space import EXTREME, Space, prior_draws
 from pm_conjugate.engines.target import Target, unresolved
 from pm_conjugate.errors import DeclinedError, ImproperPosteriorError
 from pm_conjugate.expr import Array, Values
 from pm_conjugate.numerics.modes import Mode
 from pm_conjugate.plan.part import Part
 from pm_conjugate.plan.structure import Cluster, with_ancestors
-
-_EXTREME = 15.0  # a logarithm or a logit so far out that it may be running away
 
 
 def scattered_points(cluster: Cluster, space: Space, count: int) -> Array:
@@ -42,9 +40,8 @@ def moderate_point(points: Array, weights: Array, rng: np.random.Generator) -> A
 
 
 def one_of(space: Space, points: Array, rng: np.random.Generator) -> Values | None:
-    """The values at a random one of the points, unless all lie where a formula might overflow."""
-    bounded = np.flatnonzero(np.isfinite(space.least))
-    points = points[np.all(np.abs(points[:, bounded]) < _EXTREME, axis=1)]
+    """The values at a random one of the moderate points, if there are any."""
+    points = space.moderate(points)
     return space.values_at(rng.choice(points, 1)) if len(points) else None
 
 
@@ -80,7 +77,7 @@ def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> No
 
     for coordinate in moving:
         unknown, bounded = space.owner(coordinate), np.isfinite(space.least[coordinate])
-        extreme = bounded and abs(mode.point[coordinate]) > _EXTREME
+        extreme = bounded and abs(mode.point[coordinate]) > EXTREME
         level = extreme and _is_rounding_noise(part, space, mode)
         if bounded and (unnormalised or extreme):
             level |= at(coordinate, -1e13, 1e13).max() > -10

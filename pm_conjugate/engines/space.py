@@ -11,6 +11,7 @@ from pm_conjugate.graph.draws import RANDOM, randomness
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.numerics.special import TINY
 
+EXTREME = 15.0  # a logarithm or a logit so far out that it may be running away
 _LOG_RANGE = 150.0  # a scale of exp(±150) can be squared twice without overflow
 _RESOLUTION = 1e-11  # the nearest, relative to a bound, that keeps five digits of the distance
 _COARSEST = 16 * np.finfo(float).eps  # and one digit, for a bound far larger than the range
@@ -163,6 +164,11 @@ class Space:
         """The nearest points at which floating point can still tell a value from its bound."""
         reals = points[:, : self.reals].clip(self.least, self.most)
         return np.hstack([reals, points[:, self.reals :]]) if self.reals < self.size else reals
+
+    def moderate(self, points: Array) -> Array:
+        """Those of the points that are not so near a bound that a formula might lose its digits."""
+        bounded = np.flatnonzero(np.isfinite(self.least))
+        return points[np.all(np.abs(points[:, bounded]) < EXTREME, axis=1)]
 
     def values_at(self, points: Array) -> Values:
         """The values at which a density can be evaluated, however far out the points are."""

@@ -12,13 +12,15 @@ from pm_conjugate.engines.space import Space, prior_draws
 from pm_conjugate.expr import Array, Values, known
 from pm_conjugate.graph.model import Unknown
 from pm_conjugate.links.owners import elements_of, owners_in
+from pm_conjugate.plan.structure import with_ancestors
 from pm_conjugate.plan.sweep import Label
 
 
 def near_the_prior(unknowns: Sequence[Unknown], rng: np.random.Generator, count: int) -> Values:
     """Continuous unknowns near the middle of their priors, and labels at random."""
     space = Space([unknown for unknown in unknowns if not unknown.discrete])
-    drawn = space.unconstrain(prior_draws(unknowns, rng, 50))
+    needed = with_ancestors({u.name: u for u in unknowns}, space.maps)
+    drawn = space.unconstrain(prior_draws(needed, rng, 50))
     low, middle, high = np.quantile(
         np.nan_to_num(drawn, posinf=0, neginf=0), [0.25, 0.5, 0.75], axis=0
     )

@@ -47,8 +47,8 @@ class Target:
         return Program(in_order([self.log_density]))
 
     def _is_infinite(self, points: Array) -> bool:
-        """Whether an infinite density at these points is neither an underflow nor a pole at 0."""
-        points = points[points[:, : self.space.reals].all(axis=1)]
+        """Whether an infinite density at these points is due neither to rounding nor to a pole."""
+        points = self.space.moderate(points[points[:, : self.space.reals].all(axis=1)])
         if not len(points):
             return False
         values, _ = self.space.constrain(points[[np.abs(points).max(axis=1).argmin()]])
