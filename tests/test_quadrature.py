@@ -159,6 +159,16 @@ def test_counts_under_proper_priors_are_never_called_improper():
         pmc.solve()
 
 
+def test_a_moment_can_be_infinite_under_counts_or_beside_a_large_bound():
+    with pm.Model():
+        k = pm.Pareto("k", 1.5, 1)
+        pm.Binomial("y", 10, pm.Beta("p", k / 2, k / 2, shape=3), observed=[4, 5, 6])
+        pm.Normal("x", 1 / pm.Pareto("large", 1.5, 1e4), observed=0.0)
+        post = pmc.solve()
+    assert [post[name].std().item() for name in ("k", "large")] == [np.inf, np.inf]
+    assert post["large"].mean().item() == pytest.approx(3e4)
+
+
 def test_draws_are_continuous_and_independent():
     with pm.Model():
         pm.Normal("y", 0, pm.HalfNormal("s"), observed=[1.0, -2.0])

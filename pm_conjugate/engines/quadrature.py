@@ -132,7 +132,7 @@ class QuadratureFit(Fit):
         try:
             integral = integrate(self._log_density(clique), modes, reach, cases, most_points)
         except ImproperPosteriorError:
-            raise not_falling(self.part, self.space, clique[0]) from None
+            raise not_falling(self.part, self.target, clique[0]) from None
         places, log_weights = integral.nodes()
         tolerance = TOLERANCE[len(integral.chart.root)]
         self.target.require_straight(self._embedded(clique, places), np.exp(log_weights), tolerance)

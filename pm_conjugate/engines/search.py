@@ -51,14 +51,15 @@ def nowhere_finite(part: Part) -> DeclinedError:
 
 
 def not_falling(
-    part: Part, space: Space, coordinate: int
+    part: Part, target: Target, coordinate: int
 ) -> ImproperPosteriorError | DeclinedError:
-    name = space.owner(coordinate).name
+    name = target.space.owner(coordinate).name
     others = [factor for factor in part.cluster.factors if factor.role != "prior"]
     # Probabilities are at most 1, so under proper priors the integral is finite.
     bounded = not part.improper and all(f.role == "likelihood" and f.discrete for f in others)
-    if bounded or space.maps[name].is_coarse:  # it falls nearer to the bound than we can look
-        return unresolved(name)
+    # A moment can be infinite all the same.
+    if not target.is_tilted and (bounded or target.space.maps[name].is_coarse):
+        return unresolved(name)  # it falls nearer to the bound than we can look
     return ImproperPosteriorError(
         f"{name}: the posterior is improper, since its density does not fall off fast enough to "
         "have a finite integral. Give flat variables proper priors, and check that the data vary."
@@ -87,7 +88,7 @@ def require_falling(part: Part, target: Target, mode: Mode, moving: Array) -> No
                 inner, outer, beyond, far = at(coordinate, *side * np.array([80, 160, 1e4, 1e60]))
                 level |= far > -10 or (beyond == -np.inf and outer > max(-10, inner - 1e-6))
         if level:
-            raise not_falling(part, space, coordinate)
+            raise not_falling(part, target, coordinate)
 
 
 def _is_rounding_noise(part: Part, space: Space, mode: Mode) -> bool:

@@ -25,6 +25,7 @@ class Target:
     def __init__(self, part: Part, space: Space, tilt: Value = None) -> None:
         self.log_density = part.log_density if tilt is None else part.log_density + tilt
         self.space, self.program = space, Program([self.log_density])
+        self.is_tilted = tilt is not None
         # Of one point, roughly in nanoseconds.
         self.cost = 100 + self.program.work + sum(block.cost for block in part.blocks)
         self.flat = [name for name in part.improper if name in part.integrated]
