@@ -61,7 +61,7 @@ def _is_removable(block: Block) -> bool:
 def collapse_of(layout: Layout, choosy: bool, rng: np.random.Generator) -> Collapse:
     """Integrate out every block, or if `choosy`, those that pay."""
     # Nothing will check afterwards whether a bounded prior could be taken for flat.
-    if flattened := {name for part in layout.parts for name in part.flattened}:
+    if flattened := layout.flattened:
         return collapse_of(lay_out(layout.graph, layout.respected | flattened), choosy, rng)
     removable = [
         (part, block) for part in layout.parts for block in part.blocks if _is_removable(block)

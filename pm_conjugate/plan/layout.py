@@ -15,6 +15,10 @@ class Layout:
     childless: list[Unknown]  # parents first
     respected: frozenset[str]
 
+    @property
+    def flattened(self) -> set[str]:
+        return {name for part in self.parts for name in part.flattened}
+
 
 def lay_out(graph: Graph, respected: frozenset[str] = frozenset()) -> Layout:
     """`respected` names variables that may be taken neither for flat nor for childless."""

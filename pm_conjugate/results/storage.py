@@ -217,8 +217,7 @@ def load(path: str | os.PathLike[str], model: Any) -> Solved:
         try:
             return _joined(layout, contents, arrays, point)
         except ImproperPosteriorError:  # 0.1.0 could take a Uniform for flat where no row pins it
-            flattened = {name for part in layout.parts for name in part.flattened}
-            layout = lay_out(layout.graph, layout.respected | flattened)
+            layout = lay_out(layout.graph, layout.respected | layout.flattened)
             return _joined(layout, contents, arrays, point)
     except DeclinedError as difference:
         raise ValueError(

@@ -52,7 +52,6 @@ def _plain(value: Value, shape: tuple[int, ...]) -> Value:
     return Broadcast.of(rewritten([value], rule)[0], shape)
 
 
-@np.errstate(all="ignore")
 def stepped_rows(
     step: Step, sides: Sequence[Equation], atoms: Atoms, latents: int, centre: Array | None
 ) -> Rows | None:
